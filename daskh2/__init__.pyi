@@ -1,8 +1,8 @@
 from . import plot as plot
 from .demonstration import demo as demo
 from .errors import InputError as InputError
-from .io.genotypes import open_genotypes as open_genotypes
-from .io.sumstats import read_sumstats as read_sumstats
+from .io.genotypes.formats import open_genotypes as open_genotypes
+from .io.summary.sumstats import read_sumstats as read_sumstats
 from .loci.cojo import cojo as cojo
 from .loci.coloc import coloc as coloc
 from .loci.coloc import pleiotropy as pleiotropy

@@ -12,7 +12,7 @@ import xarray as xr
 
 import daskh2
 from daskh2.io.atomic import StrPath, check_writable
-from daskh2.io.ldsc import is_common
+from daskh2.io.summary.ldsc import is_common
 from daskh2.messages import log, quiet
 from daskh2.protocols.simulate import write_simulation
 from daskh2.provenance import run_of

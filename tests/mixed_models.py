@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from daskh2.io.grm import Grm
+from daskh2.io.relatedness.grm import Grm
 from daskh2.io.samples import Samples
 
 

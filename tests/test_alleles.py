@@ -3,8 +3,8 @@ import polars as pl
 import pytest
 
 from daskh2 import InputError, read_sumstats
-from daskh2.io.alleles import align, match_variants
 from daskh2.io.regions import inside, looks_human, read_regions
+from daskh2.io.summary.alleles import align, match_variants
 
 SCHEMA = ["variant_id", "chromosome", "position", "effect_allele", "other_allele", "frequency"]
 

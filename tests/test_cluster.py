@@ -14,8 +14,8 @@ from distributed import Client, LocalCluster, WorkerPlugin
 from reference import COHORT, DATA
 
 import daskh2
-from daskh2.io.grm import read_gcta
-from daskh2.io.store import open_store
+from daskh2.io.genotypes.store import open_store
+from daskh2.io.relatedness.grm import read_gcta
 
 GCTA = read_gcta(DATA / "gcta/auto").square()
 PHENO = DATA / "cohort.phen"

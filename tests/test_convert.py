@@ -18,7 +18,8 @@ from reference import COHORT, bed_dosages, dataset_of, random_dosages
 
 import daskh2
 from daskh2 import InputError
-from daskh2.io import packed, store_writer
+from daskh2.io import packed
+from daskh2.io.genotypes import store_writer
 from daskh2.io.sources import view_of
 from daskh2.protocols.cohort import load_cohort
 from daskh2.reductions.blocks import blocks
@@ -142,7 +143,7 @@ def test_sgkit_opens_our_store_and_we_open_its_datasets(store, bed, tmp_path):
     np.testing.assert_array_equal(counts[:, 1], np.nansum(DOSAGES, axis=1))
     np.testing.assert_array_equal(analysed(ours), DOSAGES)
 
-    from sgkit.io.plink import read_plink
+    from sgkit.io.genotypes.plink import read_plink
 
     theirs = read_plink(path=bed, bim_sep="\t", fam_sep=" ")
     sgkit.save_dataset(theirs, tmp_path / "theirs.zarr")
@@ -275,7 +276,9 @@ def test_damaged_chunk_is_refused(store, chunk, damage):
 
 def test_calls_edited_by_another_program_are_the_ones_analysed(store, monkeypatch):
     digest = json.loads((store / "daskh2/.zattrs").read_text())["calls_digest"]
-    monkeypatch.setattr("daskh2.io.store.chunk_digest", lambda *_: digest)  # sizes may not change
+    monkeypatch.setattr(
+        "daskh2.io.genotypes.store.chunk_digest", lambda *_: digest
+    )  # sizes may not change
     zarr.open_group(str(store), mode="r+")["call_genotype"][3, 4] = -1
     assert not np.isnan(DOSAGES[3, 4]) and np.isnan(analysed(store)[3, 4])
 
@@ -296,7 +299,7 @@ def test_unfinished_or_newer_store_is_refused(store, run, tmp_path, notes, error
 
 def test_killed_conversion_leaves_the_earlier_store_and_no_whole_draft(store, tmp_path):
     program = (
-        "import os, sys, daskh2, daskh2.io.store_writer as w;"
+        "import os, sys, daskh2, daskh2.io.genotypes.store_writer as w;"
         "w.StoreWriter.write = lambda *_: os._exit(9);"
         "daskh2.convert(*sys.argv[1:], overwrite=True)"
     )

@@ -12,7 +12,7 @@ from reference import COHORT, bed_dosages, dataset_of, random_dosages
 import daskh2
 from daskh2 import InputError
 from daskh2.io import dataset, packed
-from daskh2.io.imputation import with_imputed
+from daskh2.io.genotypes.imputation import with_imputed
 from daskh2.io.sources import view_of
 from daskh2.protocols.cohort import load_cohort
 from daskh2.reductions.blocks import blocks

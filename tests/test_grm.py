@@ -9,8 +9,8 @@ import xarray as xr
 from reference import COHORT, DATA, dataset_of, random_dosages
 
 import daskh2
-from daskh2.io.grm import read_gcta
-from daskh2.io.grm_dataset import to_grms
+from daskh2.io.relatedness.grm import read_gcta
+from daskh2.io.relatedness.grm_dataset import to_grms
 from daskh2.model import Model
 from daskh2.protocols.cohort import load_cohort
 from daskh2.protocols.heritability.relationships import cohort_bands, cohort_grms

@@ -8,7 +8,7 @@ from scipy import integrate, optimize, special, stats
 
 import daskh2
 from daskh2 import runtime
-from daskh2.io.sumstats import read_sumstats
+from daskh2.io.summary.sumstats import read_sumstats
 from daskh2.kernels.association import log_t_tails
 
 

@@ -9,7 +9,7 @@ from reference import COHORT, DATA, dataset_of, random_dosages
 
 import daskh2
 from daskh2 import InputError
-from daskh2.io.tagging import read_tagging
+from daskh2.io.summary.tagging import read_tagging
 
 LDSC = DATA / "ldsc" / "ld"
 LISTS = [DATA / "ldak" / "inputs" / name for name in ("ann1", "ann2", "ann3.gz")]

@@ -4,8 +4,8 @@ import pytest
 import xarray as xr
 
 from daskh2 import InputError
-from daskh2.io.phenotypes import load_traits
 from daskh2.io.samples import Samples
+from daskh2.io.traits.phenotypes import load_traits
 
 IDS = ["007", "10E1", "c", "d", "e", "f", "g", "h"]
 SAMPLES = Samples.of(IDS, list("AABBCCDD"), source="cohort")

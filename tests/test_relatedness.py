@@ -9,7 +9,7 @@ import daskh2
 from daskh2.estimators.principal import principal_components
 from daskh2.estimators.pruning import unrelated
 from daskh2.estimators.relatedness import close_pairs, likely_relatives
-from daskh2.io.grm import read_gcta
+from daskh2.io.relatedness.grm import read_gcta
 
 AUTO = read_gcta(DATA / "gcta" / "auto")
 

@@ -12,7 +12,7 @@ from daskh2 import InputError
 from daskh2.estimators import grm_algebra
 from daskh2.estimators import reml as solver
 from daskh2.estimators.ascent import Point, model_maximum
-from daskh2.io.phenotypes import load_traits
+from daskh2.io.traits.phenotypes import load_traits
 from daskh2.protocols.heritability.greml import fit_greml
 
 Z = scores(150, 120, sibship=3)

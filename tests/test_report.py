@@ -16,7 +16,7 @@ from reference import COHORT, DATA
 
 import daskh2
 from daskh2 import plot
-from daskh2.io.grm import read_gcta
+from daskh2.io.relatedness.grm import read_gcta
 from daskh2.protocols.summary.cell_types import CellType
 from daskh2.provenance import Run
 from daskh2.report.flags import meaning

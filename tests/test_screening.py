@@ -9,7 +9,7 @@ import daskh2
 from daskh2 import runtime
 from daskh2.errors import InputError
 from daskh2.estimators.relatedness import Relatives, close_pairs, likely_relatives
-from daskh2.io.kinship import read_kinship
+from daskh2.io.relatedness.kinship import read_kinship
 from daskh2.io.samples import Samples
 from daskh2.io.sources import subset
 from daskh2.protocols.cohort import load_cohort

@@ -11,7 +11,7 @@ import pytest
 from reference import COHORT, DATA, bed_dosages
 
 import daskh2
-from daskh2.io.grm_dataset import to_grms
+from daskh2.io.relatedness.grm_dataset import to_grms
 
 
 @pytest.fixture(scope="module")

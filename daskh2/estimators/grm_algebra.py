@@ -9,7 +9,7 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from scipy.linalg.blas import dgemm
 
 from daskh2.errors import InputError
-from daskh2.io.grm import Grm, triangle_size
+from daskh2.io.relatedness.grm import Grm, triangle_size
 
 Array = NDArray[np.float64]
 

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.io.grm import Grm
+from daskh2.io.relatedness.grm import Grm
 
 Array = NDArray[np.float64]
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.estimators.principal import principal_components
-from daskh2.io.grm import Grm, triangle_size
+from daskh2.io.relatedness.grm import Grm, triangle_size
 from daskh2.results import Histogram
 from daskh2.runtime import require_memory, spare_memory
 

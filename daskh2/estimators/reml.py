@@ -9,7 +9,7 @@ from daskh2.estimators.grm_algebra import TILE, Array, GrmStack
 from daskh2.estimators.reml_problem import Fit, Problem, Request, Solution
 from daskh2.estimators.reml_several import by_steps
 from daskh2.estimators.reml_single import PROBES, by_eigenvectors, by_krylov, solutions
-from daskh2.io.grm import Grm
+from daskh2.io.relatedness.grm import Grm
 from daskh2.runtime import require_memory, spare_memory
 
 FEW_SAMPLES = 1200

@@ -9,11 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
-from daskh2.io.alleles import align
 from daskh2.io.annotations import listed
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
-from daskh2.io.sumstats import Reading, Sumstats, read_sumstats
+from daskh2.io.genotypes.formats import Genotypes
+from daskh2.io.summary.alleles import align
+from daskh2.io.summary.sumstats import Reading, Sumstats, read_sumstats
 from daskh2.io.variants import ALLELES, LOCUS, has
 from daskh2.loci.estimators.agreement import Floats, disagreements
 from daskh2.loci.tasks import LD, Failure, Locus, run_loci

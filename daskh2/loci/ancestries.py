@@ -7,8 +7,8 @@ import polars as pl
 
 from daskh2.errors import InputError
 from daskh2.io import chromosomes
-from daskh2.io.alleles import match_variants
 from daskh2.io.sources import Index
+from daskh2.io.summary.alleles import match_variants
 from daskh2.loci.aligned import DESCRIBED
 from daskh2.protocols.ld.ld_source import LDSource, VariantList
 

@@ -11,8 +11,8 @@ import polars as pl
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
-from daskh2.io.sumstats import Sumstats
+from daskh2.io.genotypes.formats import Genotypes
+from daskh2.io.summary.sumstats import Sumstats
 from daskh2.io.variants import has, read_ids
 from daskh2.loci.aligned import DESCRIBED, Aligned, Inputs, lay_over, read_studies, split_inputs
 from daskh2.loci.definitions import flanked, rows_of_ids

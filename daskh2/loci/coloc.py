@@ -9,7 +9,7 @@ import numpy as np
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.loci.aligned import Aligned, Inputs, load_aligned
 from daskh2.loci.definitions import BLOCK_KB, BLOCK_VARIANTS, LocusInputs, block_loci, split_loci
 from daskh2.loci.effects import single_factors

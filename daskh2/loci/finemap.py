@@ -11,7 +11,7 @@ import polars as pl
 from daskh2.errors import InputError
 from daskh2.io.annotations import AnnotationOptions, listed, load_annotations
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.variants import has
 from daskh2.loci.aligned import (
     DESCRIBED,

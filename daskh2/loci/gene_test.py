@@ -14,12 +14,12 @@ from daskh2.estimators.block_regression import Array
 from daskh2.io import packed
 from daskh2.io.annotations import read_genes
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
-from daskh2.io.phenotypes import TraitOptions
-from daskh2.io.sample_data import SampleData
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import Index
-from daskh2.io.sumstats import Reading
+from daskh2.io.summary.sumstats import Reading
 from daskh2.io.tables import read_table
+from daskh2.io.traits.phenotypes import TraitOptions
+from daskh2.io.traits.sample_data import SampleData
 from daskh2.loci.aligned import load_aligned
 from daskh2.loci.definitions import region_loci
 from daskh2.loci.effects import scale_of

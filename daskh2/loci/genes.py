@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from daskh2.io.alleles import match_variants
 from daskh2.io.sources import Index
-from daskh2.io.sumstats import tally
+from daskh2.io.summary.alleles import match_variants
+from daskh2.io.summary.sumstats import tally
 from daskh2.io.variants import ALLELES, LOCUS, has
 from daskh2.loci.aligned import DESCRIBED
 from daskh2.loci.findings import table_row

@@ -10,7 +10,7 @@ import polars as pl
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.loci.aligned import DESCRIBED, Inputs, load_aligned
 from daskh2.loci.definitions import flanked
 from daskh2.loci.estimators.imputation import RIDGE, impute_z

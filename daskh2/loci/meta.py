@@ -13,9 +13,9 @@ from scipy import special
 
 from daskh2.errors import InputError, examples
 from daskh2.io import chromosomes
-from daskh2.io.alleles import Palindromic
 from daskh2.io.atomic import StrPath, check_writable
-from daskh2.io.sumstats import trait_name
+from daskh2.io.summary.alleles import Palindromic
+from daskh2.io.summary.sumstats import trait_name
 from daskh2.io.tables import write_table
 from daskh2.io.variants import ALLELES, LOCUS, has
 from daskh2.loci.estimators import meta as estimators

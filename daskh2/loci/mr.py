@@ -11,10 +11,10 @@ from scipy import special
 
 from daskh2.errors import InputError, examples
 from daskh2.estimators.block_regression import Array, Estimate
-from daskh2.io.alleles import align, match_variants
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
-from daskh2.io.sumstats import Sumstats, tally
+from daskh2.io.genotypes.formats import Genotypes
+from daskh2.io.summary.alleles import align, match_variants
+from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import LOCUS, has, read_ids, with_loci
 from daskh2.loci.aligned import DESCRIBED, Inputs, read_studies, split_inputs
 from daskh2.loci.estimators.mr import Instruments, Line, steiger

@@ -13,9 +13,9 @@ from scipy import special
 from daskh2.errors import InputError, examples
 from daskh2.estimators.block_regression import Estimate
 from daskh2.io.chromosomes import sort_key
-from daskh2.io.genotypes import Genotypes
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.regions import inside, read_regions
-from daskh2.io.sumstats import read_sumstats
+from daskh2.io.summary.sumstats import read_sumstats
 from daskh2.io.variants import LOCUS, has, with_loci
 from daskh2.report import association_plots
 from daskh2.report.estimate_plots import draw_column, draw_estimate, forest_axes
@@ -247,7 +247,7 @@ def _window(table: pl.DataFrame, at: str | None) -> tuple[pl.DataFrame, int]:
 
 def _r2_with(table: pl.DataFrame, lead: int, panel: Genotypes) -> np.ndarray:
     """NaN for variants that the panel lacks."""
-    from daskh2.io.alleles import match_variants
+    from daskh2.io.summary.alleles import match_variants
     from daskh2.loci.aligned import DESCRIBED
     from daskh2.protocols.ld.ld_matrices import open_ld
 

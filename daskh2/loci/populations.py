@@ -8,10 +8,10 @@ import numpy as np
 
 from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array
-from daskh2.io.alleles import match_variants
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
-from daskh2.io.sumstats import Sumstats, tally
+from daskh2.io.genotypes.formats import Genotypes
+from daskh2.io.summary.alleles import match_variants
+from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.loci.aligned import DESCRIBED
 from daskh2.loci.estimators.populations import partner_sums, regressions
 from daskh2.messages import log

@@ -12,8 +12,8 @@ from scipy import special
 from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Estimate
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
-from daskh2.io.sumstats import read_sumstats
+from daskh2.io.genotypes.formats import Genotypes
+from daskh2.io.summary.sumstats import read_sumstats
 from daskh2.io.variants import has
 from daskh2.loci.aligned import Inputs, load_aligned
 from daskh2.loci.effects import scale_of

@@ -11,10 +11,10 @@ from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array, Estimate
 from daskh2.io.annotations import listed
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import Index
+from daskh2.io.summary.weights import read_weights
 from daskh2.io.tables import read_table
-from daskh2.io.weights import read_weights
 from daskh2.loci.aligned import Aligned, Inputs, Paths, load_aligned
 from daskh2.loci.estimators import expression
 from daskh2.loci.findings import saved

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError, examples
 from daskh2.io import chromosomes, dataset
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes, open_genotypes
-from daskh2.io.imputation import QUALITY
+from daskh2.io.genotypes.formats import Genotypes, open_genotypes
+from daskh2.io.genotypes.imputation import QUALITY
 from daskh2.io.samples import SampleList, Samples, choose_samples, drop
 from daskh2.io.sources import subset
 from daskh2.io.variants import read_ids

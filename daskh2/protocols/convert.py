@@ -14,11 +14,11 @@ from dask.delayed import Delayed
 from daskh2.errors import InputError
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, check_writable, require_disk
-from daskh2.io.genotypes import Genotypes, open_genotypes, source_files
-from daskh2.io.pedigree import with_pedigree
-from daskh2.io.plink_writer import BedWriter, fileset, plink_writer
+from daskh2.io.genotypes.formats import Genotypes, open_genotypes, source_files
+from daskh2.io.genotypes.pedigree import with_pedigree
+from daskh2.io.genotypes.plink_writer import BedWriter, fileset, plink_writer
+from daskh2.io.genotypes.store_writer import StoreWriter, row_size, store_writer
 from daskh2.io.sources import subset, view_of
-from daskh2.io.store_writer import StoreWriter, row_size, store_writer
 from daskh2.io.zarr2 import check_replaceable
 from daskh2.messages import log
 from daskh2.protocols.cohort import MULTIALLELIC, Filters, filtered, survivors

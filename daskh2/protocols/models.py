@@ -14,7 +14,7 @@ from daskh2.errors import InputError, examples
 from daskh2.io import annotations, chromosomes
 from daskh2.io.annotations import AnnotationOptions
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.messages import log
 from daskh2.model import Model, Vector
 from daskh2.protocols.cohort import Cohort, Mask

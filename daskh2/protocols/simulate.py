@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, check_writable, one_set
-from daskh2.io.genotypes import Genotypes, open_genotypes
-from daskh2.io.plink_writer import fileset
+from daskh2.io.genotypes.formats import Genotypes, open_genotypes
+from daskh2.io.genotypes.plink_writer import fileset
 from daskh2.io.sources import subset
 from daskh2.io.tables import write_table
 from daskh2.messages import log, quiet

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from daskh2 import runtime
 from daskh2.io.packed import Block
-from daskh2.io.phenotypes import Trait, alike
+from daskh2.io.traits.phenotypes import Trait, alike
 from daskh2.kernels.association import Statistics, block_statistics
 from daskh2.kernels.linear import LinearModel
 from daskh2.kernels.logistic import LogisticModel

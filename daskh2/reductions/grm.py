@@ -11,7 +11,7 @@ from dask.delayed import Delayed
 
 from daskh2 import runtime
 from daskh2.errors import InputError
-from daskh2.io.grm import triangle_size
+from daskh2.io.relatedness.grm import triangle_size
 from daskh2.io.sources import Index
 from daskh2.kernels.grm import MOST_MISSING, block_sums
 from daskh2.kernels.grm_floats import DEPTH

@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 from dask.delayed import Delayed
 
-from daskh2.io.ld_store import StoredValues
 from daskh2.io.sources import Index
+from daskh2.io.summary.ld_store import StoredValues
 from daskh2.io.zarr2 import ArrayWriter
 from daskh2.kernels.band import (
     INT16_UNIT,

@@ -15,10 +15,10 @@ from daskh2.estimators.liability import liability_factor
 from daskh2.estimators.profile import Z_95
 from daskh2.estimators.reml_problem import chi_square_tail, invert_information
 from daskh2.io.atomic import StrPath
-from daskh2.io.grm import Grm
-from daskh2.io.phenotypes import Trait, TraitOptions, checked
-from daskh2.io.sample_data import SampleData
+from daskh2.io.relatedness.grm import Grm
 from daskh2.io.samples import SampleList
+from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked
+from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log, progress
 from daskh2.protocols.heritability import joint
 from daskh2.protocols.heritability.greml import blank_record, check_scale

@@ -18,11 +18,11 @@ from daskh2.errors import InputError
 from daskh2.estimators.ascent import Array
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, atomic, check_writable, trait_stems
-from daskh2.io.genotypes import Genotypes, open_genotypes
-from daskh2.io.grm import Grm
-from daskh2.io.phenotypes import Trait, TraitOptions, checked, load_traits
-from daskh2.io.sample_data import SampleData
+from daskh2.io.genotypes.formats import Genotypes, open_genotypes
+from daskh2.io.relatedness.grm import Grm
 from daskh2.io.tables import write_draft
+from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
+from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log
 from daskh2.model import Model
 from daskh2.protocols.cohort import Cohort, load_cohort

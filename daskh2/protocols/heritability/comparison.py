@@ -10,8 +10,8 @@ from daskh2.estimators.enrichment import enrichment
 from daskh2.estimators.relatedness import Relatives
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath
-from daskh2.io.hsq import write_hsq
-from daskh2.io.kinship import Kinship
+from daskh2.io.relatedness.hsq import write_hsq
+from daskh2.io.relatedness.kinship import Kinship
 from daskh2.io.resume import remembered, resumable
 from daskh2.messages import log
 from daskh2.protocols.cohort import Cohort, fingerprint

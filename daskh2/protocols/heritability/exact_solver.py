@@ -10,7 +10,7 @@ from scipy.sparse import csc_array, hstack
 
 from daskh2 import runtime
 from daskh2.estimators.relatedness import Relatives, close_pairs, likely_relatives, spread_of
-from daskh2.io.grm import Grm
+from daskh2.io.relatedness.grm import Grm
 from daskh2.io.resume import remembered
 from daskh2.io.sources import Index
 from daskh2.model import Model

@@ -9,8 +9,8 @@ import numpy as np
 from daskh2.estimators.relatedness import Relatives
 from daskh2.estimators.reml import fit_reml
 from daskh2.estimators.reml_problem import Fit
-from daskh2.io.grm import AnyGrm
-from daskh2.io.phenotypes import Trait
+from daskh2.io.relatedness.grm import AnyGrm
+from daskh2.io.traits.phenotypes import Trait
 from daskh2.protocols.heritability.greml import fit_greml
 from daskh2.protocols.heritability.grms import without_uncalled
 from daskh2.protocols.heritability.methods import Job, Settings

@@ -7,9 +7,9 @@ import xarray as xr
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath, require_disk
-from daskh2.io.genotypes import Genotypes
-from daskh2.io.grm_dataset import open_grm_store, to_dataset
-from daskh2.io.grm_writers import GctaWriter, ZarrWriter
+from daskh2.io.genotypes.formats import Genotypes
+from daskh2.io.relatedness.grm_dataset import open_grm_store, to_dataset
+from daskh2.io.relatedness.grm_writers import GctaWriter, ZarrWriter
 from daskh2.io.resume import resumable
 from daskh2.io.zarr2 import check_replaceable
 from daskh2.messages import log

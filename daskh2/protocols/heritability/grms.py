@@ -16,12 +16,19 @@ from daskh2.estimators.principal import principal_components
 from daskh2.estimators.pruning import unrelated
 from daskh2.estimators.relatedness import USUAL_CUTOFF, Relatives, close_pairs, likely_relatives
 from daskh2.io.atomic import StrPath
-from daskh2.io.grm import AnyGrm, Grm, read_gcta
-from daskh2.io.kinship import Kinship
-from daskh2.io.phenotypes import MOST_DESCRIBED, Trait, TraitOptions, alike, checked, load_traits
-from daskh2.io.sample_data import SampleData
+from daskh2.io.relatedness.grm import AnyGrm, Grm, read_gcta
+from daskh2.io.relatedness.kinship import Kinship
 from daskh2.io.samples import SampleList, choose_samples, drop
 from daskh2.io.tables import read_lines
+from daskh2.io.traits.phenotypes import (
+    MOST_DESCRIBED,
+    Trait,
+    TraitOptions,
+    alike,
+    checked,
+    load_traits,
+)
+from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log
 
 GrmSource = Any
@@ -185,7 +192,7 @@ def _open(source: GrmSource) -> list[Grm]:
         return [source]
     if isinstance(source, str | os.PathLike) and not _is_store(source):
         return [read_gcta(source)]
-    from daskh2.io.grm_dataset import to_grms
+    from daskh2.io.relatedness.grm_dataset import to_grms
 
     return to_grms(source)
 

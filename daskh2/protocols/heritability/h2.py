@@ -8,9 +8,9 @@ from typing import Any, Literal
 from daskh2.errors import InputError
 from daskh2.estimators.relatedness import Relatives
 from daskh2.io.atomic import StrPath, check_writable
-from daskh2.io.genotypes import Genotypes
-from daskh2.io.kinship import read_kinship
-from daskh2.io.sample_data import SampleData
+from daskh2.io.genotypes.formats import Genotypes
+from daskh2.io.relatedness.kinship import read_kinship
+from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log
 from daskh2.model import Model
 from daskh2.protocols.heritability.comparison import Comparison

@@ -19,9 +19,9 @@ from daskh2.estimators.joint import (
 )
 from daskh2.estimators.reml_problem import H2_TOLERANCE, invert_information
 from daskh2.estimators.structures import Structure, StructuredPoint
-from daskh2.io.covariates import design_of
-from daskh2.io.grm import Grm
-from daskh2.io.phenotypes import Trait, checked
+from daskh2.io.relatedness.grm import Grm
+from daskh2.io.traits.covariates import design_of
+from daskh2.io.traits.phenotypes import Trait, checked
 from daskh2.protocols.heritability.grms import adjust_traits
 
 LEAST_OVERLAP = 30

@@ -21,9 +21,9 @@ from daskh2.estimators.random_moments import fit_random_he, fit_random_pcgc, mom
 from daskh2.estimators.random_reml import fit_random_reml, reml_bytes
 from daskh2.estimators.relatedness import Relatives
 from daskh2.estimators.reml_problem import Fit, Request
-from daskh2.io.phenotypes import alike
 from daskh2.io.resume import remembered
 from daskh2.io.sources import Index
+from daskh2.io.traits.phenotypes import alike
 from daskh2.messages import log
 from daskh2.protocols.cohort import Cohort
 from daskh2.protocols.heritability.fitting import CLOSE_RELATIVES, fit_job

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.estimators.relatedness import Relatives
-from daskh2.io.phenotypes import Trait
+from daskh2.io.traits.phenotypes import Trait
 from daskh2.model import Model
 
 Estimator = Literal["reml", "he", "pcgc"]

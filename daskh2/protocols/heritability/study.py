@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io import dataset
-from daskh2.io.covariates import Covariate, read_covariates
-from daskh2.io.genotypes import Genotypes, open_genotypes
-from daskh2.io.phenotypes import Trait, TraitOptions, checked, load_traits, restricted
+from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.resume import remembered
-from daskh2.io.sample_data import SampleData, join_table
 from daskh2.io.samples import Samples, choose_samples
 from daskh2.io.sources import Index
+from daskh2.io.traits.covariates import Covariate, read_covariates
+from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits, restricted
+from daskh2.io.traits.sample_data import SampleData, join_table
 from daskh2.messages import quiet
 from daskh2.protocols.cohort import Cohort, load_cohort
 from daskh2.protocols.heritability.greml import check_scale

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import subset
 from daskh2.io.tables import write_table
 from daskh2.kernels.band import Stops, starts_of

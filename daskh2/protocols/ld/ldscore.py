@@ -8,11 +8,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError
-from daskh2.io import ldsc
 from daskh2.io.annotations import GENE_WINDOW_KB, Files, annot_files, listed, load_annotations
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes import Genotypes
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import subset
+from daskh2.io.summary import ldsc
 from daskh2.messages import log
 from daskh2.protocols.cohort import Cohort, Filters, Mask, listed_variants, load_cohort
 from daskh2.protocols.ld.ld_source import LDSource, Window, unfiltered_variants

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath, atomic
-from daskh2.io.genotypes import Genotypes
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import subset
 from daskh2.kernels.band import Stops
 from daskh2.messages import log

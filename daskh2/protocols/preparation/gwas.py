@@ -14,12 +14,12 @@ from scipy.special import ndtri
 from daskh2 import runtime
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, atomic, check_writable
-from daskh2.io.fastgwa import fastgwa_paths, fastgwa_table, write_fastgwa
-from daskh2.io.genotypes import Genotypes, open_genotypes
-from daskh2.io.phenotypes import Trait, TraitOptions, checked, load_traits
-from daskh2.io.sample_data import SampleData
+from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.samples import choose_samples
 from daskh2.io.sources import subset
+from daskh2.io.summary.fastgwa import fastgwa_paths, fastgwa_table, write_fastgwa
+from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
+from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log, quiet
 from daskh2.protocols.cohort import Cohort, Filters, load_cohort
 from daskh2.protocols.variant_table import VARIANT_BYTES, variant_table

@@ -16,10 +16,10 @@ from threadpoolctl import threadpool_limits
 from daskh2.errors import InputError, examples
 from daskh2.estimators.block_regression import Array, Estimate
 from daskh2.estimators.liability import liability_factor
-from daskh2.io.alleles import Codes, Rows, align, allele_codes, is_palindromic, orientation
 from daskh2.io.atomic import StrPath
 from daskh2.io.regions import RegionList, inside, looks_human, read_regions
-from daskh2.io.sumstats import Mask, Sumstats, read_sumstats, trait_name
+from daskh2.io.summary.alleles import Codes, Rows, align, allele_codes, is_palindromic, orientation
+from daskh2.io.summary.sumstats import Mask, Sumstats, read_sumstats, trait_name
 from daskh2.io.tables import parsing_memory
 from daskh2.io.variants import LOCUS, has, read_ids, with_loci
 from daskh2.messages import log

@@ -9,15 +9,15 @@ import xarray as xr
 
 from daskh2.errors import InputError
 from daskh2.io import dataset
-from daskh2.io.alleles import allele_codes, match_variants
 from daskh2.io.atomic import StrPath, check_writable
 from daskh2.io.chromosomes import identities
-from daskh2.io.genotypes import Genotypes, open_genotypes
-from daskh2.io.pca import read_loadings, scores_dataset, with_loadings, write_pca
+from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.regions import RegionList
+from daskh2.io.relatedness.pca import read_loadings, scores_dataset, with_loadings, write_pca
 from daskh2.io.samples import SampleList, choose_samples
 from daskh2.io.sources import Index, subset
-from daskh2.io.sumstats import tally
+from daskh2.io.summary.alleles import allele_codes, match_variants
+from daskh2.io.summary.sumstats import tally
 from daskh2.messages import log
 from daskh2.protocols.cohort import Filters, Mask, load_cohort
 from daskh2.protocols.ld.pruning import PRUNE_R2

@@ -14,13 +14,13 @@ from daskh2.errors import InputError
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath
 from daskh2.io.chromosomes import is_autosome
-from daskh2.io.genotypes import Genotypes, open_genotypes
-from daskh2.io.imputation import QUALITY
-from daskh2.io.pedigree import parent_rows, with_pedigree
-from daskh2.io.phenotypes import load_traits
-from daskh2.io.sample_data import SampleData, join_table
+from daskh2.io.genotypes.formats import Genotypes, open_genotypes
+from daskh2.io.genotypes.imputation import QUALITY
+from daskh2.io.genotypes.pedigree import parent_rows, with_pedigree
 from daskh2.io.samples import Samples
 from daskh2.io.sources import subset
+from daskh2.io.traits.phenotypes import load_traits
+from daskh2.io.traits.sample_data import SampleData, join_table
 from daskh2.messages import log, quiet
 from daskh2.protocols import cohort
 from daskh2.protocols.cohort import Filters

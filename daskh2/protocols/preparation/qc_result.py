@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, atomic, one_set
-from daskh2.io.genotypes import Genotypes, open_genotypes
+from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.sources import subset
 from daskh2.io.tables import write_draft
 from daskh2.messages import log

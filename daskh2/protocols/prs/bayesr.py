@@ -13,12 +13,12 @@ from daskh2.estimators.prs.accuracy import Array, Baseline
 from daskh2.estimators.prs.evidence import Individuals
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, check_writable
-from daskh2.io.genotypes import Genotypes, open_genotypes
-from daskh2.io.phenotypes import Trait, TraitOptions, load_traits, restricted
-from daskh2.io.sample_data import SampleData
+from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.samples import choose_samples
 from daskh2.io.sources import subset
 from daskh2.io.tables import write_table
+from daskh2.io.traits.phenotypes import Trait, TraitOptions, load_traits, restricted
+from daskh2.io.traits.sample_data import SampleData
 from daskh2.model import Model
 from daskh2.protocols.cohort import Cohort, Filters, load_cohort
 from daskh2.protocols.ld.ld_source import LDSource

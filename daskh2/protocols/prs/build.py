@@ -9,14 +9,14 @@ import polars as pl
 from daskh2.errors import InputError, examples
 from daskh2.estimators.prs.accuracy import Array, Baseline
 from daskh2.io.atomic import StrPath, atomic, check_writable
-from daskh2.io.genotypes import Genotypes
-from daskh2.io.ld_store import is_ld_store
-from daskh2.io.phenotypes import Trait, checked
-from daskh2.io.sample_data import SampleData
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.samples import SampleList, is_listed
-from daskh2.io.sumstats import Reading, read_sumstats
+from daskh2.io.summary.ld_store import is_ld_store
+from daskh2.io.summary.sumstats import Reading, read_sumstats
+from daskh2.io.summary.weights import Weights
 from daskh2.io.tables import write_draft
-from daskh2.io.weights import Weights
+from daskh2.io.traits.phenotypes import Trait, checked
+from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log
 from daskh2.model import Model
 from daskh2.protocols.cohort import Filters, Mask, load_cohort

@@ -13,9 +13,7 @@ from daskh2.errors import InputError, examples
 from daskh2.estimators.liability import check_prevalence
 from daskh2.estimators.prs.accuracy import Array, Baseline, auc, liability_r2
 from daskh2.io.atomic import StrPath, check_writable
-from daskh2.io.genotypes import Genotypes
-from daskh2.io.phenotypes import Trait, TraitOptions, checked, load_traits
-from daskh2.io.sample_data import SampleData, join_table
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.samples import (
     FAMILY_COLUMNS,
     INDIVIDUAL_COLUMNS,
@@ -24,8 +22,10 @@ from daskh2.io.samples import (
     choose_samples,
     samples_of,
 )
+from daskh2.io.summary.weights import Weights, WeightSource, read_weights
 from daskh2.io.tables import read_table, write_table
-from daskh2.io.weights import Weights, WeightSource, read_weights
+from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
+from daskh2.io.traits.sample_data import SampleData, join_table
 from daskh2.messages import quiet
 from daskh2.protocols.cohort import Cohort, load_cohort
 from daskh2.protocols.prs.overlap import without_training

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from daskh2.errors import InputError, examples
-from daskh2.io.genotypes import Genotypes
-from daskh2.io.phenotypes import Trait, checked
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.samples import SampleList, is_listed
 from daskh2.io.sources import subset
+from daskh2.io.traits.phenotypes import Trait, checked
 from daskh2.io.variants import has
 from daskh2.messages import log
 from daskh2.protocols.cohort import Mask

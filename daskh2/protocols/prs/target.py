@@ -9,14 +9,14 @@ import xarray as xr
 
 from daskh2.errors import InputError, examples
 from daskh2.io import dataset
-from daskh2.io.alleles import Match, match_variants
 from daskh2.io.chromosomes import identities
-from daskh2.io.genotypes import Genotypes, open_genotypes
+from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.samples import SampleList, Samples
 from daskh2.io.sources import subset
-from daskh2.io.sumstats import tally
+from daskh2.io.summary.alleles import Match, match_variants
+from daskh2.io.summary.sumstats import tally
+from daskh2.io.summary.weights import Weights
 from daskh2.io.variants import ALLELES, has
-from daskh2.io.weights import Weights
 from daskh2.kernels.products import Matrix
 from daskh2.protocols.cohort import sample_filters
 from daskh2.protocols.prs.records import Score

@@ -10,8 +10,8 @@ import polars as pl
 from daskh2 import runtime
 from daskh2.errors import InputError, examples
 from daskh2.estimators import ldsc
-from daskh2.io.alleles import align
-from daskh2.io.sumstats import Sumstats, tally
+from daskh2.io.summary.alleles import align
+from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import ALLELES, LOCUS, has
 from daskh2.kernels.band import Rows, starts_of
 from daskh2.kernels.gibbs import Vector, taper

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
 from daskh2.estimators.block_regression import Array
-from daskh2.io import ldsc as files
-from daskh2.io.alleles import match_variants, rows_of
 from daskh2.io.atomic import StrPath
 from daskh2.io.chromosomes import ChromosomeList
+from daskh2.io.summary import ldsc as files
+from daskh2.io.summary.alleles import match_variants, rows_of
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskh2.estimators import ldsc, sumher
-from daskh2.io.sumstats import tally
+from daskh2.io.summary.sumstats import tally
 from daskh2.messages import log
 from daskh2.protocols.preparation.gwas_traits import Pair, Trait
 from daskh2.results import brief

@@ -10,12 +10,12 @@ import polars as pl
 
 from daskh2.errors import InputError, examples
 from daskh2.estimators.block_regression import Array
-from daskh2.io import ldsc as files
-from daskh2.io.alleles import Rows, match_variants, rows_of
 from daskh2.io.atomic import StrPath
 from daskh2.io.chromosomes import ChromosomeList, parse_list, sort_key
 from daskh2.io.regions import looks_human
-from daskh2.io.sumstats import Sumstats
+from daskh2.io.summary import ldsc as files
+from daskh2.io.summary.alleles import Rows, match_variants, rows_of
+from daskh2.io.summary.sumstats import Sumstats
 from daskh2.io.variants import has
 from daskh2.messages import log
 from daskh2.protocols.summary.annotation_overlap import Overlap, read_overlap

@@ -17,8 +17,8 @@ from daskh2.estimators.block_regression import Array, refuse_collinear
 from daskh2.estimators.ldsc import Design, Regression, Settings
 from daskh2.io.atomic import StrPath
 from daskh2.io.chromosomes import ChromosomeList, parse_list
-from daskh2.io.ldsc import DECIMALS
-from daskh2.io.sumstats import Sumstats
+from daskh2.io.summary.ldsc import DECIMALS
+from daskh2.io.summary.sumstats import Sumstats
 from daskh2.messages import log
 from daskh2.protocols.preparation.gwas_traits import (
     Pair,

@@ -17,10 +17,10 @@ from daskh2.errors import InputError
 from daskh2.estimators import sumher as estimator
 from daskh2.estimators.block_regression import Array, block_edges, refuse_collinear
 from daskh2.estimators.sumher import INFLATIONS, Design, Regression
-from daskh2.io.alleles import Rows, match_variants
 from daskh2.io.atomic import StrPath
-from daskh2.io.sumstats import Sumstats
-from daskh2.io.tagging import DECIMALS, Tagging, read_tagging
+from daskh2.io.summary.alleles import Rows, match_variants
+from daskh2.io.summary.sumstats import Sumstats
+from daskh2.io.summary.tagging import DECIMALS, Tagging, read_tagging
 from daskh2.protocols.preparation.gwas_traits import (
     Trait,
     TraitOptions,

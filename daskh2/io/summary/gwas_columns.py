@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
-from daskh2.io.dialects import SIGNED, Dialect, dialects
+from daskh2.io.summary.dialects import SIGNED, Dialect, dialects
 from daskh2.io.tables import Table, read_table
 
 Values = NDArray[np.float64]

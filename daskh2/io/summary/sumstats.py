@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
-from daskh2.io.dialects import counts_other_allele
-from daskh2.io.effects import read_effects
-from daskh2.io.gwas_columns import GwasColumns, open_gwas
-from daskh2.io.sample_sizes import is_possible, read_sample_sizes
+from daskh2.io.summary.dialects import counts_other_allele
+from daskh2.io.summary.effects import read_effects
+from daskh2.io.summary.gwas_columns import GwasColumns, open_gwas
+from daskh2.io.summary.sample_sizes import is_possible, read_sample_sizes
 from daskh2.io.variants import ALLELES, LOCUS, has, locus_names, variants_of
 from daskh2.messages import log
 

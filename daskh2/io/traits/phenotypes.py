@@ -10,9 +10,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
-from daskh2.io.covariates import Covariate, Design, design_of, read_covariates
-from daskh2.io.sample_data import SampleData, SampleTable, join_table
 from daskh2.io.samples import Samples, drop
+from daskh2.io.traits.covariates import Covariate, Design, design_of, read_covariates
+from daskh2.io.traits.sample_data import SampleData, SampleTable, join_table
 from daskh2.messages import log
 
 MOST_DESCRIBED = 10

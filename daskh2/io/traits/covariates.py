@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
-from daskh2.io.sample_data import SampleTable
+from daskh2.io.traits.sample_data import SampleTable
 from daskh2.messages import log
 
 MOST_FRACTIONAL_LEVELS = 20

@@ -11,7 +11,7 @@ import xarray as xr
 
 from daskh2.errors import InputError, examples
 from daskh2.io import dataset, packed
-from daskh2.io.imputation import QUALITY
+from daskh2.io.genotypes.imputation import QUALITY
 from daskh2.io.packed import Block
 from daskh2.io.sources import Index, View, genotype_variable, view_of, with_view
 from daskh2.messages import log

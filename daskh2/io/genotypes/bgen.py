@@ -14,7 +14,8 @@ import polars as pl
 import xarray as xr
 
 from daskh2.errors import InputError
-from daskh2.io import dataset, plink
+from daskh2.io import dataset
+from daskh2.io.genotypes import plink
 from daskh2.io.packed import Block
 from daskh2.io.sources import Index, View, with_view
 from daskh2.io.tables import read_table

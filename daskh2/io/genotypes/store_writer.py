@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from daskh2 import runtime
 from daskh2.io import dataset, packed
 from daskh2.io.atomic import StrPath
+from daskh2.io.genotypes.store import PACKED_COPY, chunk_digest, list_files
 from daskh2.io.packed import Block
 from daskh2.io.sources import genotype_variable, view_of
-from daskh2.io.store import PACKED_COPY, chunk_digest, list_files
 from daskh2.io.zarr2 import COMPACT, ArrayWriter, Checksums, new_store, write_array, writer_for
 from daskh2.jit import kernel
 

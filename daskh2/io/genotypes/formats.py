@@ -11,10 +11,10 @@ import xarray as xr
 from daskh2.errors import InputError
 from daskh2.io import chromosomes, dataset
 from daskh2.io.atomic import StrPath
-from daskh2.io.bgen import read_bgen
-from daskh2.io.joined import join
-from daskh2.io.pgen import read_pgen
-from daskh2.io.plink import read_plink
+from daskh2.io.genotypes.bgen import read_bgen
+from daskh2.io.genotypes.joined import join
+from daskh2.io.genotypes.pgen import read_pgen
+from daskh2.io.genotypes.plink import read_plink
 
 Genotypes = xr.Dataset | StrPath | Sequence[StrPath]
 
@@ -39,13 +39,13 @@ class Format:
 
 
 def _read_stores(request: Request) -> xr.Dataset:
-    from daskh2.io.store import open_store
+    from daskh2.io.genotypes.store import open_store
 
     return join([open_store(path, request.allow_absent_chunks) for path in request.paths])
 
 
 def _read_vcfs(request: Request) -> xr.Dataset:
-    from daskh2.io.vcf import read_vcf
+    from daskh2.io.genotypes.vcf import read_vcf
 
     return read_vcf(request.paths, request.scratch)
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
-from daskh2.io.store import open_store
+from daskh2.io.genotypes.store import open_store
 from daskh2.io.variants import ALLELES, LOCUS
 from daskh2.io.zarr2 import COMPACT, ArrayWriter, new_store, write_array
 

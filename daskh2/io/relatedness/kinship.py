@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
-from daskh2.io.grm import read_grm_ids
+from daskh2.io.relatedness.grm import read_grm_ids
 from daskh2.io.samples import Samples, samples_of
 from daskh2.io.tables import read_table
 

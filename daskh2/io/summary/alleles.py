@@ -14,7 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
-from daskh2.io.sumstats import Sumstats
+from daskh2.io.summary.sumstats import Sumstats
 from daskh2.io.variants import ALLELES, LOCUS, has, with_loci
 
 Codes = NDArray[np.int32]

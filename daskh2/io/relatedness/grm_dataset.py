@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath
-from daskh2.io.grm import Grm, triangle_size
+from daskh2.io.relatedness.grm import Grm, triangle_size
 from daskh2.io.samples import Samples
 from daskh2.runtime import require_memory
 
@@ -67,7 +67,7 @@ def to_dataset(grms: Sequence[Grm]) -> xr.Dataset:
 
 
 def open_grm_store(path: StrPath) -> xr.Dataset:
-    from daskh2.io.store import open_store
+    from daskh2.io.genotypes.store import open_store
 
     ds = open_store(str(path))
     described = ("sample_id_0", "sample_family_id_0", "component", "component_variants")

@@ -14,8 +14,8 @@ from daskh2.errors import InputError, examples
 from daskh2.io import dataset, packed
 from daskh2.io.atomic import StrPath, atomic
 from daskh2.io.calls import hard_calls
+from daskh2.io.genotypes.plink import MAGIC
 from daskh2.io.packed import Block
-from daskh2.io.plink import MAGIC
 from daskh2.io.sources import genotype_variable
 from daskh2.io.tables import write_draft
 

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from daskh2.errors import InputError
-from daskh2.io.dialects import SIGNED
-from daskh2.io.gwas_columns import GwasColumns, Values
+from daskh2.io.summary.dialects import SIGNED
+from daskh2.io.summary.gwas_columns import GwasColumns, Values
 
 _SMALLEST_EXACT_P = 1e-300
 

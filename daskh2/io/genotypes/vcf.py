@@ -13,7 +13,7 @@ import xarray as xr
 
 from daskh2 import runtime
 from daskh2.errors import InputError
-from daskh2.io.store import open_store
+from daskh2.io.genotypes.store import open_store
 from daskh2.messages import log, progress
 
 _WORKER_BYTES = 500 << 20
@@ -46,7 +46,7 @@ def _run(paths: Sequence[str], scratch: Path) -> None:
 
     workers = min(runtime.threads(), runtime.spare_memory() // _WORKER_BYTES)
     arguments = [scratch, workers if workers > 1 else 0, runtime.spare_memory(), *paths]
-    program = "import sys, daskh2.io.vcf_converter as vcf; vcf.convert(*sys.argv[1:])"
+    program = "import sys, daskh2.io.genotypes.vcf_converter as vcf; vcf.convert(*sys.argv[1:])"
     with (scratch / "log").open("w+", errors="replace") as output:
         command = [sys.executable, "-P", "-c", program, *map(str, arguments)]
         process = subprocess.Popen(command, stdout=output, stderr=output)

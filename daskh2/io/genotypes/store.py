@@ -20,7 +20,7 @@ from zlib_ng.zlib_ng import crc32
 
 from daskh2.errors import InputError
 from daskh2.io.dataset import with_shortcut
-from daskh2.io.imputation import QUALITY, with_imputed
+from daskh2.io.genotypes.imputation import QUALITY, with_imputed
 from daskh2.io.sources import PackedFiles, View, with_view
 from daskh2.io.zarr2 import FORMAT_VERSION, OWN_GROUP
 from daskh2.messages import log

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError
-from daskh2.io.dialects import counts_in_header
-from daskh2.io.gwas_columns import GwasColumns, Values
+from daskh2.io.summary.dialects import counts_in_header
+from daskh2.io.summary.gwas_columns import GwasColumns, Values
 
 _KINDS = ("total", "effective", "half")
 _SIZES = ("n", "n_effective", "n_half", "cases", "controls")

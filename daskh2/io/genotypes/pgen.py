@@ -14,9 +14,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError
-from daskh2.io import dataset, packed, plink
+from daskh2.io import dataset, packed
 from daskh2.io.calls import hard_calls
-from daskh2.io.imputation import QUALITY, QUALITY_FIELDS
+from daskh2.io.genotypes import plink
+from daskh2.io.genotypes.imputation import QUALITY, QUALITY_FIELDS
 from daskh2.io.packed import Block
 from daskh2.io.samples import INDIVIDUAL_COLUMNS, is_header
 from daskh2.io.sources import Index, View, with_view

@@ -6,8 +6,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from daskh2.io import dataset, plink
+from daskh2.io import dataset
 from daskh2.io.atomic import StrPath
+from daskh2.io.genotypes import plink
 from daskh2.io.samples import Samples
 from daskh2.messages import log
 

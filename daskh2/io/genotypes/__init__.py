@@ -1,0 +1,1 @@
+"""Formats of genotypes: PLINK, PGEN, BGEN, VCF and the Zarr store."""

@@ -1,0 +1,1 @@
+"""GRMs, and what is computed from them: kinship, components and REML fits."""

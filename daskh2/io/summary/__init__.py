@@ -1,0 +1,1 @@
+"""Summary statistics, and the LD references and weights that go with them."""
