@@ -205,7 +205,7 @@ def test_files_go_into_the_reader_of_summary_statistics(tmp_path):
     assert np.log10(float(digits)) + int(exponent) == pytest.approx(expected, abs=1e-3)
     assert expected < -1000
     assert read_sumstats(strong.file).variants["z"][0] > 60
-    assert read_sumstats(disease.file).case_fraction == pytest.approx(traits["a b"].mean())
+    assert read_sumstats(disease.file).sample_prevalence == pytest.approx(traits["a b"].mean())
 
 
 def test_components_come_from_the_whole_genome_and_remove_stratification():

@@ -55,7 +55,7 @@ def test_rg_against_the_information_in_simulated_studies(z):
         {"h2": 1.5},
         {"h2": [0.2, 0.3]},
         {"samples": None},
-        {"case_fraction": 0.5},
+        {"sample_prevalence": 0.5},
         {"overlap": 10},
         {"rg": 2},
         {"rg": 0.5, "overlap": 2000},

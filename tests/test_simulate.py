@@ -65,7 +65,7 @@ def test_reml_recovers_the_heritability():
 
 
 def test_cases_are_sampled_up_to_their_share():
-    ds = daskh2.simulate(samples=600, variants=300, prevalence=0.05, case_fraction=0.5)
+    ds = daskh2.simulate(samples=600, variants=300, prevalence=0.05, sample_prevalence=0.5)
     case = ds.sample_trait.values[:, 0] == 2
     assert (len(case), case.sum()) == (600, 300)
     # The mean liability of the top 5% is 2.06, and h2 of it is genetic.
@@ -73,7 +73,7 @@ def test_cases_are_sampled_up_to_their_share():
 
 
 @pytest.mark.parametrize(
-    "options", [{"h2": 1.5}, {"samples": 1}, {"families": 501}, {"case_fraction": 0.5}]
+    "options", [{"h2": 1.5}, {"samples": 1}, {"families": 501}, {"sample_prevalence": 0.5}]
 )
 def test_impossible_requests_are_refused(options):
     with pytest.raises(daskh2.InputError, match="A simulation needs"):

@@ -251,10 +251,10 @@ def test_assumptions_are_said(save, messages):
         assert said in messages.text
 
 
-def test_case_fractions_go_with_their_kind_of_n(save):
+def test_sample_prevalences_go_with_their_kind_of_n(save):
     total = read_sumstats(save(text_of(_DANER)))
-    assert (total.variants["n"][0], total.case_fraction) == (10_000, 0.4)
-    assert read_sumstats(save(text_of(DIALECTS["daner"]))).case_fraction == 0.5
+    assert (total.variants["n"][0], total.sample_prevalence) == (10_000, 0.4)
+    assert read_sumstats(save(text_of(DIALECTS["daner"]))).sample_prevalence == 0.5
 
 
 def test_betas_in_large_units_are_not_taken_for_odds_ratios(save):

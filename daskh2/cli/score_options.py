@@ -44,7 +44,10 @@ study_sizes = together(
         help="In training and target; NA if quantitative.",
     ),
     click.option(
-        "--case-fraction", metavar="P[,P]", callback=numbers, help="In each sample. [default: 0.5]"
+        "--sample-prevalence",
+        metavar="P[,P]",
+        callback=numbers,
+        help="In each sample. [default: 0.5]",
     ),
 )
 

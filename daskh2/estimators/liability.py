@@ -17,11 +17,13 @@ def liability_threshold(prevalence: float) -> tuple[float, float]:
     return threshold, NormalDist().pdf(threshold)
 
 
-def liability_factor(prevalence: float, case_fraction: float) -> float:
+def liability_factor(prevalence: float, sample_prevalence: float) -> float:
     """What multiplies an observed h2 and its SE: K^2 (1 - K)^2 / (z^2 P (1 - P)).
 
     K is the prevalence, z the normal density at its threshold and P the sample's share of cases.
     """
-    check_prevalence(case_fraction, "The share of cases")
+    check_prevalence(sample_prevalence, "The share of cases")
     _, density = liability_threshold(prevalence)
-    return (prevalence * (1 - prevalence) / density) ** 2 / (case_fraction * (1 - case_fraction))
+    return (prevalence * (1 - prevalence) / density) ** 2 / (
+        sample_prevalence * (1 - sample_prevalence)
+    )

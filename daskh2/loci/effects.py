@@ -33,7 +33,7 @@ def scale_of(aligned: Aligned, study: int) -> Scale:
     unit = trait_variances(z, np.ones(len(z)), n, heterozygosity)
     known = (se > 0) & (unit > 0)
     about = aligned.studies[study]
-    cases = about.case_fraction or (0.5 if about.effective_n else None)
+    cases = about.sample_prevalence or (0.5 if about.effective_n else None)
     usual = 1 / (cases * (1 - cases)) if cases else 1.0
     variance = np.median((unit * se**2)[known]) if known.any() else usual
     return Scale(np.where(se > 0, se, np.sqrt(variance / unit)), heterozygosity)
@@ -48,7 +48,7 @@ def single_factors(aligned: Aligned, study: int, prior_sd: float | None = None) 
         raise InputError(f"--prior-sd must be above 0, not {prior_sd}.")
     z, about = aligned["z"][study], aligned.studies[study]
     se, heterozygosity = scale_of(aligned, study)
-    if prior_sd is None and (about.case_fraction or about.effective_n):
+    if prior_sd is None and (about.sample_prevalence or about.effective_n):
         prior_sd = LOG_ODDS_SD
     if prior_sd is None:
         variances = trait_variances(z, se, aligned["n"][study], heterozygosity)

@@ -209,7 +209,7 @@ class _Layout:
         sizes: dict[str, NDArray[Any]] = {}
         if all(study.n is not None for study in self.studies):
             sizes["n"] = n.sum(axis=0)
-            if all(study.case_fraction for study in self.studies):
+            if all(study.sample_prevalence for study in self.studies):
                 sizes["neff_half"] = shares @ n / 2
         return z / np.sqrt(weight + (weight == 0)), weight, sizes
 

@@ -39,7 +39,7 @@ class Study:
     z: Array
     se: NDArray[np.floating] | None
     n: NDArray[np.floating] | None
-    case_fraction: float | None
+    sample_prevalence: float | None
     trait_sd: float | None
     """What the errors, sizes and frequencies imply."""
     flags: tuple[str, ...]
@@ -52,7 +52,7 @@ class Study:
     @property
     def effective_share(self) -> float:
         """The effective sample size over ``n``."""
-        fraction = self.case_fraction or 0.5
+        fraction = self.sample_prevalence or 0.5
         return 4 * fraction * (1 - fraction)
 
 
@@ -88,7 +88,7 @@ class Union:
             self.copies = np.pad(self.copies, ((0, 0), (0, more)))
         trait_sd = None
         if frequency is not None:
-            if se is not None and n is not None and gwas.case_fraction is None:
+            if se is not None and n is not None and gwas.sample_prevalence is None:
                 trait_sd = _trait_sd(*(each[:: len(z) // 5000 + 1] for each in (se, n, frequency)))
             size = np.isfinite(frequency) * (1.0 if n is None else n)
             np.add.at(self.copies[0], rows, size * np.fmax(np.abs(match.swapped - frequency), 0))
@@ -100,7 +100,7 @@ class Union:
                 z,
                 se,
                 None if n is None else n.astype(np.float32),
-                gwas.case_fraction,
+                gwas.sample_prevalence,
                 trait_sd,
                 gwas.flags,
                 provenance(gwas) | {"n_variants": len(z)},

@@ -36,7 +36,7 @@ def simulate(
     missing: float = 0.003,
     spacing_kb: float = 8,
     sequenced: bool = False,
-    case_fraction: float | None = None,
+    sample_prevalence: float | None = None,
     overwrite: bool = False,
     **trait_options: Any,
 ) -> xr.Dataset:
@@ -59,7 +59,7 @@ def simulate(
         The mean distance between variants.
     sequenced
         Mostly rare variants, as in sequence data, in place of an array's.
-    case_fraction
+    sample_prevalence
         With ``prevalence``: sample cases of the first trait to make up this share of the cohort.
     overwrite
         Replace earlier files of those names.
@@ -82,12 +82,14 @@ def simulate(
     if out is not None:
         _check_output(str(out), overwrite)
     size = samples
-    if case_fraction is not None:
+    if sample_prevalence is not None:
         prevalence = trait_options.get("prevalence") or 0
         _require(bool(prevalence) and not families, "a prevalence and no families to sample cases")
-        _require(0 < case_fraction < 1 and 0 < prevalence < 1, "shares of cases between 0 and 1")
-        pools = (case_fraction / prevalence, (1 - case_fraction) / (1 - prevalence))
-        size = int(max(pools) * (samples + 8 * (samples / min(case_fraction, 0.5)) ** 0.5))
+        _require(
+            0 < sample_prevalence < 1 and 0 < prevalence < 1, "shares of cases between 0 and 1"
+        )
+        pools = (sample_prevalence / prevalence, (1 - sample_prevalence) / (1 - prevalence))
+        size = int(max(pools) * (samples + 8 * (samples / min(sample_prevalence, 0.5)) ** 0.5))
     population = Population(
         size=size,
         people=np.arange(size),
@@ -103,8 +105,8 @@ def simulate(
     with quiet():
         truth = simulate_traits(population.dataset(), seed=seed, **trait_options)
     people = population.people
-    if case_fraction is not None:
-        people = _ascertain(truth.sample_trait.values[:, 0] == 2, samples, case_fraction, seed)
+    if sample_prevalence is not None:
+        people = _ascertain(truth.sample_trait.values[:, 0] == 2, samples, sample_prevalence, seed)
     ds = replace(population, people=people, missing=missing).dataset()
     ds = ds.assign(
         truth[["sample_trait", "sample_genetic_value", "variant_effect"]].isel(samples=people)

@@ -15,7 +15,7 @@ def _per_trait(name: str, text: str, required: bool = False) -> Decorator:
 @_per_trait("--h2", "The heritability, of the liability if there is a prevalence.", required=True)
 @_per_trait("--samples", "How many have the trait. [default: those of --grm]")
 @_per_trait("--prevalence", "Of a disease in the population; 0 for a quantitative trait.")
-@_per_trait("--case-fraction", "The share of cases in the study. [default: the prevalence]")
+@_per_trait("--sample-prevalence", "The share of cases in the study. [default: the prevalence]")
 @click.option("--rg", type=float, help="The genetic correlation, for a study of two traits.")
 @click.option("--rp", type=float, help="Their phenotypic correlation. [default: from --rg alone]")
 @click.option("--overlap", type=int, help="Samples with both traits. [default: as many as can]")

@@ -13,7 +13,7 @@ from daskh2.cli.options import FRACTION, command
 @click.option("--causal-fraction", type=float, help="Of the variants. [default: 1]")
 @click.option("--covariance", type=float, help="Genetic, with another target trait. [default: h2]")
 @click.option("--variants", type=float, help="Independent variants. [default: 60000]")
-@click.option("--alpha", type=FRACTION, help="The level of the test. [default: 0.05]")
+@click.option("--significance", type=FRACTION, help="The level of the test. [default: 0.05]")
 def prs_power(**options: Any) -> Any:
     """Give the expected accuracy and power of a polygenic score.
 

@@ -24,7 +24,7 @@ from daskh2.cli.options import FRACTION, command
 @click.option("--alpha", type=float, help="A variant's h2 goes with 2pq^(1+alpha). [default: -1]")
 @click.option("--max-maf", type=float, help="Greatest frequency of a causal variant.")
 @click.option("--prevalence", type=FRACTION, help="Make the traits case/control.")
-@click.option("--case-fraction", type=FRACTION, help="Sample cases up to this share.")
+@click.option("--sample-prevalence", type=FRACTION, help="Sample cases up to this share.")
 @click.option("--overwrite", "--force", is_flag=True, help="Replace earlier files of these names.")
 def simulate(**options: Any) -> None:
     """Simulate a cohort with traits of known heritability.

@@ -94,11 +94,11 @@ class Baseline:
         return len(self.trait) - self.design.shape[1] - 1
 
 
-def liability_r2(r2: float, prevalence: float, case_fraction: float) -> float:
+def liability_r2(r2: float, prevalence: float, sample_prevalence: float) -> float:
     """From the linear R2 of a 0/1 trait in an ascertained sample (Lee et al. 2012)."""
     threshold, density = liability_threshold(prevalence)
-    scaled = liability_factor(prevalence, case_fraction) * r2
-    shift = density / prevalence * (case_fraction - prevalence) / (1 - prevalence)
+    scaled = liability_factor(prevalence, sample_prevalence) * r2
+    shift = density / prevalence * (sample_prevalence - prevalence) / (1 - prevalence)
     return scaled / (1 + scaled * shift * (shift - threshold))
 
 

@@ -32,12 +32,14 @@ class Sample:
 
     n: float
     prevalence: float | None = None
-    case_fraction: float = 0.5
+    sample_prevalence: float = 0.5
 
     @property
     def observed(self) -> float:
         """What multiplies a variance on the scale of liability to give that which is observed."""
-        return 1 / liability_factor(self.prevalence, self.case_fraction) if self.prevalence else 1
+        return (
+            1 / liability_factor(self.prevalence, self.sample_prevalence) if self.prevalence else 1
+        )
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,9 @@ class Plan:
         return beyond(self.upper) - beyond(self.lower)
 
 
-def power(expected_z: Array, alpha: float) -> Array:
+def power(expected_z: Array, significance: float) -> Array:
     """Of a two-sided test."""
-    return ndtr(ndtri(alpha / 2) + expected_z) + ndtr(ndtri(alpha / 2) - expected_z)
+    return ndtr(ndtri(significance / 2) + expected_z) + ndtr(ndtri(significance / 2) - expected_z)
 
 
 def expected_auc(liability_r2: Array, prevalence: float) -> Array:

@@ -1,7 +1,7 @@
 """The sample size of each row of a GWAS file, and what kind of size it is.
 
 The effective size of a case/control study, 4 / (1 / cases + 1 / controls), is that of a balanced
-study of the same power. It therefore goes with a case fraction of one half.
+study of the same power. It therefore goes with a sample prevalence of one half.
 """
 
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ _SIZES = ("n", "n_effective", "n_half", "cases", "controls")
 class SampleSizes:
     values: Values
     effective: bool = False
-    case_fraction: float | None = None
+    sample_prevalence: float | None = None
     """The one that goes with ``values``, if known."""
 
 
@@ -55,10 +55,10 @@ def read_sample_sizes(
     if not 0 < fraction < 1:
         raise gwas.error("there must be both cases and controls.")
     if "cases" not in gwas.used and "n" in gwas:
-        return SampleSizes(gwas.numbers("n"), case_fraction=fraction)
-    # As in ldsc: the size of a study with this row's cases and the fullest rows' case fraction.
-    gwas.notes.append(f"N is the number of cases divided by the case fraction, {fraction:.4g}.")
-    return SampleSizes(counts[0] / fraction, case_fraction=fraction)
+        return SampleSizes(gwas.numbers("n"), sample_prevalence=fraction)
+    # As in ldsc: the size of a study with this row's cases and the fullest rows' sample prevalence.
+    gwas.notes.append(f"N is the number of cases divided by the sample prevalence, {fraction:.4g}.")
+    return SampleSizes(counts[0] / fraction, sample_prevalence=fraction)
 
 
 def is_possible(sizes: Values) -> NDArray[np.bool_]:
@@ -85,15 +85,17 @@ def _given(
     assert cases is not None and controls is not None
     if kind in ("effective", "half"):
         return _as_kind(gwas, _effective(each * cases, each * controls), "effective")
-    return SampleSizes(each * (cases + controls), case_fraction=cases / (cases + controls))
+    return SampleSizes(each * (cases + controls), sample_prevalence=cases / (cases + controls))
 
 
 def _as_kind(gwas: GwasColumns, values: Values, kind: str) -> SampleSizes:
     if kind == "total":
         return SampleSizes(values)
     doubled = "Doubled a half-effective size. " if kind == "half" else ""
-    gwas.notes.append(f"{doubled}N is an effective size, which goes with a case fraction of 0.5.")
-    sizes = SampleSizes(values, effective=True, case_fraction=0.5)
+    gwas.notes.append(
+        f"{doubled}N is an effective size, which goes with a sample prevalence of 0.5."
+    )
+    sizes = SampleSizes(values, effective=True, sample_prevalence=0.5)
     return replace(sizes, values=2 * values) if doubled else sizes
 
 

@@ -54,7 +54,7 @@ class Sumstats:
     munged: bool
     """Whether the file is in ldsc's format, and so has been filtered already."""
     effective_n: bool
-    case_fraction: float | None
+    sample_prevalence: float | None
     """The one that goes with ``n``, if the file or the options tell."""
     columns: dict[str, str]
     """The column that each field came from."""
@@ -176,7 +176,7 @@ def read_sumstats(path: StrPath, *, require_n: bool = True, **reading: Unpack[Re
         signed=effects.signed and with_alleles,
         munged=munged,
         effective_n=sizes is not None and sizes.effective,
-        case_fraction=sizes.case_fraction if sizes else None,
+        sample_prevalence=sizes.sample_prevalence if sizes else None,
         columns=gwas.used,
         dropped={"not the additive test": other_tests} if other_tests else {},
     )

@@ -59,7 +59,7 @@ def power(
     h2: float | Sequence[float],
     samples: int | Sequence[int] | None = None,
     prevalence: float | Sequence[float | None] | None = None,
-    case_fraction: float | Sequence[float | None] | None = None,
+    sample_prevalence: float | Sequence[float | None] | None = None,
     rg: float | None = None,
     rp: float | None = None,
     overlap: int | None = None,
@@ -78,7 +78,7 @@ def power(
         The heritability; on the liability scale for a trait with a prevalence.
     samples
         How many have the trait. By default, all those of ``grm``.
-    prevalence, case_fraction
+    prevalence, sample_prevalence
         The share of cases in the population and in the study, which by default is the same.
         None, or 0, marks a quantitative trait.
     rg, rp
@@ -111,7 +111,7 @@ def power(
     _require(np.all((h > 0) & (h <= 1)), "--h2 above 0 and at most 1")
     risks, shares = (
         _each(prevalence, "--prevalence", count),
-        _each(case_fraction, "--case-fraction", count),
+        _each(sample_prevalence, "--sample-prevalence", count),
     )
     factors = np.array([_factor(*pair) for pair in zip(risks.tolist(), shares.tolist())])
     details = {"grm_variance": variance, "significance": significance, "target": target}
@@ -167,12 +167,12 @@ def _power(z: float, significance: float, sides: int) -> float:
     return _NORMAL.cdf(abs(z) - critical) + (sides - 1) * _NORMAL.cdf(-abs(z) - critical)
 
 
-def _factor(prevalence: float, case_fraction: float) -> float:
+def _factor(prevalence: float, sample_prevalence: float) -> float:
     if not prevalence:
-        _require(not case_fraction, "--prevalence to go with --case-fraction")
+        _require(not sample_prevalence, "--prevalence to go with --sample-prevalence")
         return 1
     check_prevalence(prevalence, "--prevalence")
-    return liability_factor(prevalence, case_fraction or prevalence)
+    return liability_factor(prevalence, sample_prevalence or prevalence)
 
 
 def _each(given: Any, name: str, count: int) -> np.ndarray:

@@ -217,16 +217,16 @@ _SIZES = ("n", "cases", "controls")
 def _scale(
     gwas: Sumstats, prevalence: float | None, fraction: float | None
 ) -> tuple[float, float | None]:
-    """The factor to the liability scale, and the case fraction behind it."""
+    """The factor to the liability scale, and the sample prevalence behind it."""
     if prevalence is None:
         if fraction is not None:
             raise InputError(f"{gwas.path}: --sample-prevalence has no use without --prevalence.")
-        return 1, gwas.case_fraction
+        return 1, gwas.sample_prevalence
     if gwas.effective_n and fraction not in (None, 0.5):
         raise InputError(
             f"{gwas.path}: N is an effective size, so --sample-prevalence is 0.5, not {fraction}."
         )
-    if (fraction := gwas.case_fraction if fraction is None else fraction) is None:
+    if (fraction := gwas.sample_prevalence if fraction is None else fraction) is None:
         raise InputError(
             f"{gwas.path}: the liability scale needs --sample-prevalence: the share of cases, "
             "or 0.5 if N is an effective size."

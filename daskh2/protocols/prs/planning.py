@@ -63,8 +63,8 @@ def prs_power(
     variants: float = INDEPENDENT_VARIANTS,
     thresholds: Sequence[float] = THRESHOLDS,
     prevalence: PerSample = None,
-    case_fraction: PerSample = 0.5,
-    alpha: float = 0.05,
+    sample_prevalence: PerSample = 0.5,
+    significance: float = 0.05,
 ) -> Results[Expectation]:
     """The expected accuracy of a thresholded score, and the power to detect it (Dudbridge 2013).
 
@@ -78,14 +78,16 @@ def prs_power(
         The genetic covariance with the target's trait, if that is another.
     variants
         The number of independent variants.
-    prevalence, case_fraction
+    prevalence, sample_prevalence
         For diseases: one value, or one for each sample, with None for a quantitative trait.
-    alpha
+    significance
         The level of the two-sided test in the target.
     """
-    plan = _plan(n_training, n_target, variants, thresholds, prevalence, case_fraction, nested=True)
+    plan = _plan(
+        n_training, n_target, variants, thresholds, prevalence, sample_prevalence, nested=True
+    )
     _check(h2=h2, causal_fraction=causal_fraction, covariance=covariance)
-    check_prevalence(alpha, "--alpha")
+    check_prevalence(significance, "--significance")
     if covariance is not None and covariance**2 > h2:
         raise InputError(f"A covariance of {covariance} is impossible with an h2 of {h2}.")
     correlation = plan.correlation(h2, causal_fraction, covariance)
@@ -95,7 +97,7 @@ def prs_power(
         if plan.target.prevalence
         else [None] * len(z)
     )
-    columns = (each.tolist() for each in (plan.upper, r2, z**2, planning.power(z, alpha)))
+    columns = (each.tolist() for each in (plan.upper, r2, z**2, planning.power(z, significance)))
     return Results(
         Expectation(threshold=threshold, r2=r2, ncp=ncp, power=power, auc=auc)
         for threshold, r2, ncp, power, auc in zip(*columns, areas)
@@ -115,7 +117,7 @@ def avengeme(
     h2: float | None = None,
     causal_fraction: float | None = None,
     prevalence: PerSample = None,
-    case_fraction: PerSample = 0.5,
+    sample_prevalence: PerSample = 0.5,
 ) -> Results[Architecture]:
     """Estimate h2, polygenicity and genetic covariance from scores' tests (Palla and Dudbridge 2015).
 
@@ -131,10 +133,10 @@ def avengeme(
         The target has another trait, so that the covariance is estimated apart from h2.
     h2, causal_fraction
         Hold at a known value.
-    n_training, n_target, variants, thresholds, prevalence, case_fraction
+    n_training, n_target, variants, thresholds, prevalence, sample_prevalence
         As in `prs_power`.
     """
-    plan = _plan(n_training, n_target, variants, thresholds, prevalence, case_fraction, nested)
+    plan = _plan(n_training, n_target, variants, thresholds, prevalence, sample_prevalence, nested)
     fixed = _check(h2=h2, causal_fraction=causal_fraction)
     free = [name for name in BOUNDS if name not in fixed and (two_traits or name != "covariance")]
     if len(z) != len(thresholds) or not np.all(np.isfinite(z)):
@@ -155,7 +157,7 @@ def _plan(
     variants: float,
     thresholds: Sequence[float],
     prevalence: PerSample,
-    case_fraction: PerSample,
+    sample_prevalence: PerSample,
     nested: bool,
 ) -> Plan:
     edges = np.r_[0, thresholds]
@@ -163,9 +165,11 @@ def _plan(
         raise InputError(f"--thresholds must rise from above 0 to at most 1, unlike {thresholds}.")
     if not all(1 <= size < np.inf for size in (n_training, n_target, variants)):
         raise InputError("The sample sizes and the number of variants must be at least 1.")
-    if max(np.size(prevalence), np.size(case_fraction)) > 2:  # type: ignore[arg-type]
-        raise InputError("--prevalence and --case-fraction take one value, or one for each sample.")
-    pairs = (np.broadcast_to(np.array(each, object), 2) for each in (prevalence, case_fraction))
+    if max(np.size(prevalence), np.size(sample_prevalence)) > 2:  # type: ignore[arg-type]
+        raise InputError(
+            "--prevalence and --sample-prevalence take one value, or one for each sample."
+        )
+    pairs = (np.broadcast_to(np.array(each, object), 2) for each in (prevalence, sample_prevalence))
     samples = [
         Sample(n, rate, 0.5 if share is None else share)
         for n, rate, share in zip((n_training, n_target), *pairs)

@@ -81,8 +81,8 @@ def munge(
     chisq = gwas.variants["z"].to_numpy() ** 2
     gwas.log_counts()
     gwas = gwas.flagged(*cautions(chisq, gwas.variants["n"].to_numpy()))
-    if gwas.case_fraction:
-        log.info(f"For the liability scale, give --sample-prevalence {gwas.case_fraction:.6g}.")
+    if gwas.sample_prevalence:
+        log.info(f"For the liability scale, give --sample-prevalence {gwas.sample_prevalence:.6g}.")
     write_table(path, _as_ldsc(gwas, listed), decimals=3, missing="")
     record = Munged(
         trait=gwas.trait,
@@ -160,7 +160,7 @@ def provenance(gwas: Sumstats) -> dict[str, Any]:
         "columns": gwas.columns,
         "dropped": gwas.dropped,
         "effective_n": gwas.effective_n,
-        "sample_prevalence": gwas.case_fraction,
+        "sample_prevalence": gwas.sample_prevalence,
     }
 
 
