@@ -23,20 +23,12 @@ from pathlib import Path
 from typing import Any
 
 import benchmarks
+import click
 from benchmarks import Case, Recipe
+from benchmarks.cohorts import SHAPES
 
-SHAPES = {
-    "small": (1000, 20_000, ""),
-    "usual": (5348, 324_851, ""),
-    "large": (5348, 3_248_510, "--spacing-kb 0.8"),
-    "long": (500, 3_000_000, "--spacing-kb 1"),
-    "wide": (20_000, 10_000, ""),
-    "rare": (5348, 324_851, "--sequenced"),
-    "gaps": (5348, 324_851, "--missing 0.1"),
-    "cohort": (20_000, 50_000, ""),
-    "biobank": (100_000, 100_000, ""),
-}
-"""Samples, variants and further options of the simulation."""
+from daskh2.cli import cli
+from daskh2.runtime import parse_size
 
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -51,16 +43,14 @@ class Inputs(dict[str, Any]):
     """The values of the templates' fields. Files are made when first asked for, and kept."""
 
     def __init__(self, folder: Path, shape: str, threads: int, recipes: dict[str, Recipe]) -> None:
-        samples, variants, options = SHAPES[shape]
-        super().__init__(samples=samples, variants=variants, threads=threads)
-        self.folder = folder / shape
+        self.shape, self.folder, self.recipes = SHAPES[shape], folder / shape, recipes
         self.folder.mkdir(parents=True, exist_ok=True)
-        cohort = (
-            "simulate {bed} --samples {samples} --variants {variants} --seed 1 --traits 2 --rg 0.5"
-        )
-        self.recipes = recipes | {"bed": f"{cohort} --causal 10000 {options}"}
+        sizes = {"samples": self.shape.samples, "variants": self.shape.variants}
+        super().__init__(sizes, scale=sizes["variants"] / SHAPES["usual"].variants, threads=threads)
 
     def __missing__(self, name: str) -> Path:
+        if name == "genotypes":
+            return self[self.shape.genotypes]
         path = self[name] = self.folder / name
         if not (done := self.folder / f".{name}.done").exists():
             if callable(recipe := self.recipes[name]):
@@ -78,6 +68,8 @@ class Inputs(dict[str, Any]):
         return path
 
     def words(self, template: str) -> list[str]:
+        plink = "--pfile {imputed}" if self.shape.genotypes == "imputed" else "--bfile {bed}"
+        template = template.replace("{plink_input}", plink).replace("{options}", self.shape.options)
         return [word.format_map(self) for word in shlex.split(template)]
 
 
@@ -104,10 +96,28 @@ def peer_environment() -> dict[str, str]:
     )
 
 
+def as_python(arguments: list[str]) -> str:
+    """The program that calls a command's function with the same options."""
+    name, *rest = arguments
+    context = cli.get_command(click.Context(cli), name).make_context(name, rest)
+    given = {
+        key: value
+        for key, value in context.params.items()
+        if context.get_parameter_source(key) != click.core.ParameterSource.DEFAULT
+    }
+    limits = {key: given.pop(key) for key in ("threads", "memory") if key in given}
+    call = f"daskh2.{name.replace('-', '_')}(**{given})"
+    return f"import daskh2\nwith daskh2.resources(**{limits}): {call}"
+
+
 def run_case(
     case: Case, inputs: Inputs, shape: str, options: Any, peers: dict[str, float]
 ) -> list[str]:
-    environment = {**case.environment, **(AVX2 if options.avx2 else {})}
+    environment = AVX2 if options.avx2 else {}
+    template = case.command + " --threads {threads}"
+    if "--memory" not in template:
+        template += f" --memory {options.memory}"
+    budget = parse_size(template.partition("--memory")[2].split()[0]) / 1e9
 
     def best(command: Any, repeats: int, environment: Mapping[str, str]) -> tuple[float, float]:
         runs = []
@@ -117,21 +127,20 @@ def run_case(
                 runs.append(measure(command(), environment))
         return min(runs)
 
-    def from_shell() -> list[str]:
-        return DASKH2 + inputs.words(case.command + " --threads {threads}")
-
     def from_python() -> list[str]:
-        frame = f"import daskh2\nwith daskh2.resources(threads={options.threads}): "
-        return [sys.executable, "-c", frame + case.python.format_map(inputs)]
+        return [sys.executable, "-c", as_python(inputs.words(template))]
 
-    seconds, peak = best(from_shell, options.repeats, environment)
-    row = [f"{seconds:.2f}", f"{peak:.2f}", f"{best(from_python, 1, environment)[0]:.2f}"]
+    seconds, peak = best(lambda: DASKH2 + inputs.words(template), options.repeats, environment)
+    if peak > budget:
+        raise RuntimeError(f"the peak, {peak:.2f} GB, exceeds --memory")
+    row = [f"{seconds:.2f}", f"{peak:.2f}"]
+    row.append(f"{best(from_python, 1, environment)[0]:.2f}" if options.python else "")
     if options.peers and case.peer and shutil.which(program := case.peer.split()[0]):
         if case.peer not in peers:
             setting = peer_environment() | environment
             peers[case.peer] = best(lambda: inputs.words(case.peer), 1, setting)[0]
-        return [*row, program, f"{peers[case.peer]:.1f}", f"{peers[case.peer] / seconds:.1f}"]
-    if case.baseline and (shape == "usual" or shape in case.shapes):
+        return [*row, program, f"{peers[case.peer]:.2f}", f"{peers[case.peer] / seconds:.1f}"]
+    if case.baseline and (shape == "usual" or case.shapes == (shape,)):
         name, recorded = case.baseline
         return [*row, f"{name} (recorded)", f"{recorded:.1f}", f"{recorded / seconds:.1f}"]
     return row
@@ -147,9 +156,11 @@ def main() -> None:
         "--data", type=Path, default=Path("benchmark-data"), help="where inputs are kept"
     )
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--memory", default="8GB", help="a case that exceeds it fails")
     parser.add_argument("--repeats", type=int, default=2, help="the first run may fill caches")
     parser.add_argument("--avx2", action="store_true", help="hold us and the peers to AVX2")
     parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--python", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
 
     modules = [
@@ -159,7 +170,7 @@ def main() -> None:
     recipes = {
         name: recipe for each in modules for name, recipe in getattr(each, "INPUTS", {}).items()
     }
-    cases = [case for each in modules for case in each.CASES]
+    cases = [case for each in modules for case in getattr(each, "CASES", [])]
     print("case\tshape\tseconds\tpeak_gb\tpython_seconds\tpeer\tpeer_seconds\tratio")
     failed = False
     for shape in options.shape or ["usual"]:

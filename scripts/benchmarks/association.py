@@ -30,8 +30,7 @@ INPUTS = {
 def _gwas(name: str, pheno: str) -> Case:
     return Case(
         name,
-        f"gwas {{bed}} --pheno {pheno} --mpheno all --qcovar {{ten_covariates}} --out {{out}}",
-        f"daskh2.gwas('{{bed}}', '{pheno}', '{{out}}', mpheno='all', qcovar='{{ten_covariates}}')",
+        f"gwas {{genotypes}} --pheno {pheno} --mpheno all --qcovar {{ten_covariates}} --out {{out}}",
         peer=f"plink2 --bfile {{bed}} --pheno {pheno} --covar {{ten_covariates}} --glm hide-covar "
         "--threads {threads} --out {out}",
     )
@@ -40,9 +39,8 @@ def _gwas(name: str, pheno: str) -> Case:
 CASES = [
     Case(
         "pca",
-        "pca {bed} --out {out}",
-        "daskh2.pca('{bed}', '{out}')",
-        peer="plink2 --bfile {bed} --pca approx --threads {threads} --out {out}",
+        "pca {genotypes} --out {out}",
+        peer="plink2 {plink_input} --pca approx --threads {threads} --out {out}",
     ),
     _gwas("gwas", "{one_trait}"),
     _gwas("gwas-20-traits", "{twenty_traits}"),

@@ -11,11 +11,9 @@ _CHROMOSOMES = {"partition": "chromosome"}
 
 def _case(name: str, shape: str, options: dict[str, Any], memory: str = "8GB", **rest: Any) -> Case:
     flags = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in options.items())
-    keywords = ", ".join(f"{key}={value!r}" for key, value in options.items())
     return Case(
         name,
-        f"h2 {{bed}} --pheno {{bed}}.pheno {flags} --memory {memory}",
-        f"daskh2.resources(memory='{memory}')(daskh2.h2)('{{bed}}', '{{bed}}.pheno', {keywords})",
+        f"h2 {{genotypes}} --pheno {{bed}}.pheno {flags} --memory {memory}",
         shapes=(shape,),
         **rest,
     )

@@ -26,43 +26,27 @@ INPUTS = {"annotations": _annotations}
 _TAGGING = ("LDAK --calc-tagging", 20)
 
 CASES = [
-    Case(
-        "ldscore",
-        "ldscore {bed} --window-kb 1000 --out {out}",
-        "daskh2.ldscore('{bed}', window_kb=1000, out='{out}')",
-        baseline=_TAGGING,
-    ),
+    Case("ldscore", "ldscore {genotypes} --window-kb 1000 --out {out}", baseline=_TAGGING),
     Case(
         "ldscore-annotations",
-        "ldscore {bed} --window-kb 1000 --annot {annotations} --out {out}",
-        "daskh2.ldscore('{bed}', window_kb=1000, annot='{annotations}', out='{out}')",
+        "ldscore {genotypes} --window-kb 1000 --annot {annotations} --out {out}",
     ),
     Case(
         "tagging",
-        "tagging {bed} --model ldak-thin --out {out}",
-        "daskh2.tagging('{bed}', model='ldak-thin', out='{out}')",
+        "tagging {genotypes} --model ldak-thin --out {out}",
         baseline=("LDAK --thin and --calc-tagging", 13 + 20),
     ),
     Case(
         "gcta-ldscore",
-        "gcta-ldscore {bed} --out {out}",
-        "daskh2.gcta_ldscore('{bed}', out='{out}')",
+        "gcta-ldscore {genotypes} --out {out}",
         baseline=("GCTA --ld-score-region", 74),
     ),
-    Case(
-        "thin", "thin {bed} --out {out}", "daskh2.thin('{bed}', out='{out}')", baseline=("LDAK", 13)
-    ),
-    Case(
-        "ldak-weights",
-        "ldak-weights {bed} --out {out}",
-        "daskh2.ldak_weights('{bed}', out='{out}')",
-        baseline=("LDAK", 191),
-    ),
+    Case("thin", "thin {genotypes} --out {out}", baseline=("LDAK", 13)),
+    Case("ldak-weights", "ldak-weights {genotypes} --out {out}", baseline=("LDAK", 191)),
     Case(
         "ld-prune",
-        "ld-prune {bed} --out {out}",
-        "daskh2.ld_prune('{bed}', out='{out}')",
-        peer="plink2 --bfile {bed} --indep-pairwise 1000kb 0.2 --threads {threads} --out {out}",
+        "ld-prune {genotypes} --out {out}",
+        peer="plink2 {plink_input} --indep-pairwise 1000kb 0.2 --threads {threads} --out {out}",
     ),
-    Case("ld-store", "ld-store {bed} --out {out}.zarr", "daskh2.ld_store('{bed}', '{out}.zarr')"),
+    Case("ld-store", "ld-store {genotypes} --out {out}.zarr"),
 ]

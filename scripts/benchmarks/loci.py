@@ -66,18 +66,13 @@ INPUTS = {"locus": _locus, "genome": _genome}
 
 def _on_genome(name: str, *files: str) -> Case:
     paths = [f"{{genome}}/{file}.tsv" for file in files]
-    return Case(
-        name,
-        f"{name} {' '.join(paths)} --panel {{genome}}/panel --out {{out}}",
-        f"daskh2.{name.replace('-', '_')}(*{paths}, '{{genome}}/panel', '{{out}}')",
-    )
+    return Case(name, f"{name} {' '.join(paths)} --panel {{genome}}/panel --out {{out}}")
 
 
 CASES = [
     Case(
         "susie",
         "finemap {locus}/0.tsv --panel {locus}/panel --out {out}",
-        "daskh2.finemap('{locus}/0.tsv', '{locus}/panel', '{out}')",
         peer="Rscript {locus}/susie.R {locus} {out}",
     ),
     _on_genome("finemap", "0"),

@@ -52,7 +52,6 @@ CASES = [
     Case(
         "meta",
         f"meta {' '.join(_ALL)} --out {{out}}",
-        f"daskh2.meta({_ALL}, out='{{out}}')",
         peer=f"plink1.9 --meta-analysis {' '.join(_ALL)} + qt --threads {{threads}} --out {{out}}",
     )
 ]

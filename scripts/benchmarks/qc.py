@@ -7,9 +7,8 @@ INPUTS: dict[str, str] = {}
 CASES = [
     Case(
         "qc-statistics",
-        "qc {bed} --ancestry-sd 0",
-        "daskh2.qc('{bed}', ancestry_sd=0)",
-        peer="plink2 --bfile {bed} --missing --freq --hardy --het --threads {threads} --out {out}",
+        "qc {genotypes} --ancestry-sd 0",
+        peer="plink2 {plink_input} --missing --freq --hardy --het --threads {threads} --out {out}",
     ),
-    Case("qc", "qc {bed} --out {out}.zarr", "daskh2.qc('{bed}', '{out}.zarr')"),
+    Case("qc", "qc {genotypes} --out {out}.zarr"),
 ]

@@ -30,28 +30,16 @@ INPUTS = {
 }
 
 CASES = [
-    Case(
-        "reml",
-        "reml --grm {grm} --pheno {bed}.pheno",
-        "daskh2.reml('{grm}', '{bed}.pheno')",
-        baseline=("GCTA", 14.5),
-    ),
-    Case(
-        "reml-20-grms",
-        "reml --mgrm {bins}.mgrm --pheno {bed}.pheno",
-        "daskh2.reml(mgrm='{bins}.mgrm', pheno='{bed}.pheno')",
-        baseline=("GCTA", 94),
-    ),
+    Case("reml", "reml --grm {grm} --pheno {bed}.pheno", baseline=("GCTA", 14.5)),
+    Case("reml-20-grms", "reml --mgrm {bins}.mgrm --pheno {bed}.pheno", baseline=("GCTA", 94)),
     Case(
         "reml-1000-traits",
         "reml --grm {grm} --pheno {many_traits} --mpheno all",
-        "daskh2.reml('{grm}', '{many_traits}', mpheno='all')",
         baseline=("GCTA for each", 1000 * 14.5),
     ),
     Case(
         "reml-20-gapped-traits",
         "reml --grm {grm} --pheno {gapped_traits} --mpheno all",
-        "daskh2.reml('{grm}', '{gapped_traits}', mpheno='all')",
         baseline=("GCTA for each", 20 * 14.5),
     ),
 ]

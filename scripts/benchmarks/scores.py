@@ -33,8 +33,7 @@ INPUTS = {"association": _association, "hundred_sets": _hundred_sets}
 def _prs(method: str, peer: str = "") -> Case:
     return Case(
         f"prs-{method}",
-        f"prs {{association}} --panel {{bed}} --method {method} --out {{out}}",
-        f"daskh2.prs('{{association}}', '{{bed}}', '{{out}}', method='{method}')",
+        f"prs {{association}} --panel {{genotypes}} --method {method} --out {{out}}",
         peer=peer,
         shapes=()
         if method == "ct"
@@ -52,9 +51,8 @@ CASES = [
     _prs("ldpred2-auto"),
     Case(
         "score-100",
-        "score {bed} {hundred_sets} --out {out}",
-        "daskh2.score('{bed}', '{hundred_sets}', '{out}')",
-        peer="plink2 --bfile {bed} --score {hundred_sets} 1 2 header-read cols=scoresums "
+        "score {genotypes} {hundred_sets} --out {out}",
+        peer="plink2 {plink_input} --score {hundred_sets} 1 2 header-read cols=scoresums "
         "--score-col-nums 4-103 --threads {threads} --out {out}",
     ),
 ]

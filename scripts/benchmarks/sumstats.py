@@ -64,25 +64,17 @@ CASES = [
     Case(
         "munge",
         "munge {summary}/raw.txt.gz --out {out}",
-        "daskh2.munge('{summary}/raw.txt.gz', out='{out}')",
         baseline=("ldsc's munge_sumstats.py", 9.0),
     ),
-    Case(
-        "ldsc",
-        "ldsc {summary}/0.sumstats.gz --ld {summary}/ld",
-        "daskh2.ldsc('{summary}/0.sumstats.gz', ld='{summary}/ld')",
-        baseline=("ldsc --h2", 3.3),
-    ),
+    Case("ldsc", "ldsc {summary}/0.sumstats.gz --ld {summary}/ld", baseline=("ldsc --h2", 3.3)),
     Case(
         "ldsc-pairs",
         f"ldsc {' '.join(_ALL)} --ld {{summary}}/ld",
-        f"daskh2.ldsc({_ALL}, ld='{{summary}}/ld')",
         baseline=("ldsc --rg, 45 times", 45 * 5.3),
     ),
     Case(
         "sumher",
         "sumher {summary}/plain.txt --tagging {summary}/gcta.tagging",
-        "daskh2.sumher('{summary}/plain.txt', tagging='{summary}/gcta.tagging')",
         baseline=("LDAK --sum-hers", 3.5),
     ),
 ]

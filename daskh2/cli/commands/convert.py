@@ -7,7 +7,7 @@ from daskh2.cli.options import FILE, command, filters_with
 
 
 @command
-@click.argument("inputs", nargs=-1, required=True)
+@click.argument("genotypes", nargs=-1, required=True)
 @click.argument("out")
 @click.option("--overwrite", "--force", is_flag=True, help="Replace an earlier OUT.")
 @click.option("--fam", type=FILE, help="Take families, parents and sexes from this .fam file.")
@@ -17,7 +17,7 @@ from daskh2.cli.options import FILE, command, filters_with
     help="In .bed output, a dosage further than this from a call is missing. [default: 0.1]",
 )
 @filters_with(chromosomes="all")
-def convert(inputs: tuple[str, ...], **options: Any) -> None:
+def convert(genotypes: tuple[str, ...], **options: Any) -> None:
     """Convert genotypes to a chunked Zarr store, or to PLINK.
 
     INPUTS is a PLINK, PGEN, BGEN, VCF or BCF file or prefix, or a store; or one per chromosome. An
@@ -29,4 +29,4 @@ def convert(inputs: tuple[str, ...], **options: Any) -> None:
       daskh2 convert 'chr*.vcf.gz' cohort.zarr --info 0.8
       daskh2 convert cohort.zarr common.bed --maf 0.05
     """
-    daskh2.convert(inputs, **options)
+    daskh2.convert(genotypes, **options)
