@@ -20,7 +20,7 @@ from daskh2.cli.options import FILE, command, filters_with
 def convert(genotypes: tuple[str, ...], **options: Any) -> None:
     """Convert genotypes to a chunked Zarr store, or to PLINK.
 
-    INPUTS is a PLINK, PGEN, BGEN, VCF or BCF file or prefix, or a store; or one per chromosome. An
+    GENOTYPES is a PLINK, PGEN, BGEN, VCF or BCF file or prefix, or a store; or one a chromosome. An
     OUT that ends in .bed is written as a PLINK fileset. Everything is kept unless filtered.
 
     \b
