@@ -15,7 +15,7 @@ import click
 import daskh2
 from daskh2.errors import examples
 from daskh2.io.genotypes.formats import FORMATS
-from daskh2.io.tables import read_lines
+from daskh2.io.text import read_lines
 
 
 def store_name(source: str) -> str:

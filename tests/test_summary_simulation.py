@@ -13,7 +13,7 @@ from daskh2.estimators import ldsc, sumher
 from daskh2.estimators.block_regression import block_edges
 from daskh2.io.summary.ldsc import LDScores, write_ld_scores
 from daskh2.io.summary.tagging import Tagging, write_tagging
-from daskh2.io.tables import write_table
+from daskh2.io.table_writer import write_table
 
 _rng = np.random.default_rng(0)
 BLOCK = np.repeat(np.arange(4400), _rng.integers(1, 10, 4400))

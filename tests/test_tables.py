@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 
 from daskh2 import InputError
-from daskh2.io.tables import read_table, write_table
+from daskh2.io.table_writer import write_table
+from daskh2.io.tables import read_table
 from daskh2.runtime import resources
 
 CLEAN = "ID\tBETA\tNOTE\n007\t1.5\tx\n10E1\tNA\ty\nrs3\t-2e-3\tz\n"

@@ -19,7 +19,8 @@ from daskh2.errors import InputError, examples
 from daskh2.io.atomic import StrPath
 from daskh2.io.regions import inside, read_regions
 from daskh2.io.summary import ldsc
-from daskh2.io.tables import Table, read_lines, read_table
+from daskh2.io.tables import Table, read_table
+from daskh2.io.text import read_lines
 from daskh2.io.variants import LOCUS, chromosome_names, positions
 from daskh2.messages import log
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
 from daskh2.io.chromosomes import canonical, identities, is_numbered
-from daskh2.io.tables import read_lines
+from daskh2.io.text import read_lines
 
 RegionList = StrPath | Sequence[StrPath]
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
 from daskh2.io.atomic import StrPath
-from daskh2.io.tables import Table, parse_table, read_bytes
+from daskh2.io.tables import Table, parse_table
+from daskh2.io.text import read_bytes
 from daskh2.messages import log
 
 FAMILY_COLUMNS = ("FID", "FAMILY_ID", "FAMID", "FAMILY")

@@ -1,29 +1,24 @@
-"""The one reader and writer of text tables.
+"""The one reader of text tables.
 
 A table may be separated by tabs, blanks, commas or semicolons, quoted, compressed, and have any
 line ends, blank rows, a ``##`` preamble or a title. Cells are read as text, so IDs stay as typed.
 """
 
-import io
 import re
-import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from xopen import xopen
 
 from daskh2.errors import InputError
-from daskh2.io.atomic import StrPath, atomic
+from daskh2.io.atomic import StrPath
 from daskh2.io.table_layout import (
     HeaderRule,
     find_separator,
@@ -32,7 +27,7 @@ from daskh2.io.table_layout import (
     single_spaced,
     split_line,
 )
-from daskh2.runtime import format_size, require_memory
+from daskh2.io.text import decode, read_bytes
 
 MISSING = ("", ".", "NA", "NAN", "N/A", "#NA", "#N/A", "NULL")
 """Cells that hold no value, in any case."""
@@ -42,10 +37,6 @@ _MISSING_AS_TYPED = [
     for word in MISSING
     for letters in product(*({letter, letter.lower()} for letter in word))
 ]
-_MEMORY_PER_BYTE = 4
-_USUAL_PACKING = 4
-_UNCHECKED_BYTES = 16 << 20
-_CELLS_PER_WRITE = 1 << 21
 _SAMPLED_LINES = 50
 _PREAMBLE = re.compile(rb"(?:(?:\"?##[^\n]*|[ \t,;]*)\n)*")
 
@@ -209,107 +200,13 @@ def parse_table(
     return replace(table, cells=table.cells[list(select(table.columns))]) if select else table
 
 
-def read_lines(path: StrPath) -> list[str]:
-    """The lines of a list of names or files, without blanks and ``#`` comments."""
-    lines = (line.strip() for line in _decode(str(path), read_bytes(path)).splitlines())
-    return [line for line in lines if line and not line.startswith("#")]
-
-
-def write_table(path: StrPath, table: pl.DataFrame, **options: object) -> None:
-    """Write a table atomically; the options are those of `write_draft`."""
-    with atomic(path) as (draft,):
-        write_draft(draft, table, **options)  # type: ignore[arg-type]
-
-
-def write_draft(
-    draft: Path,
-    table: pl.DataFrame,
-    *,
-    header: bool = True,
-    separator: str = "\t",
-    decimals: int | None = None,
-    missing: str = "NA",
-    footer: str = "",
-) -> None:
-    """Write one file of a set that `atomic` will publish, compressed if its name ends in .gz."""
-    rows = max(_CELLS_PER_WRITE // max(table.width, 1), 1)
-    with xopen(draft, "wb", compresslevel=1, threads=0) as file, ThreadPoolExecutor(1) as pool:
-        writing = pool.submit(file.write, b"")  # one slice is compressed while the next is formed
-        for start in range(0, max(len(table), 1), rows):
-            text = io.BytesIO()
-            part = table.slice(start, rows).fill_nan(None)
-            if decimals is not None:
-                with suppress(pl.exceptions.PolarsError):  # twice as quick, unless values are huge
-                    part = part.cast({pl.Float64: pl.Decimal(18, decimals)})
-            part.write_csv(
-                text,
-                include_header=header and not start,
-                separator=separator,
-                float_precision=decimals,
-                null_value=missing,
-            )
-            writing.result()
-            writing = pool.submit(file.write, text.getbuffer())
-        writing.result()
-        file.write(footer.encode())
-
-
-def read_bytes(path: StrPath) -> bytes:
-    """The file's content, uncompressed, with every line ended by a line feed.
-
-    A file too large to parse is refused: at once, or as soon as that much of it is unpacked.
-    """
-    try:
-        size, pieces = Path(path).stat().st_size, []
-        _require_room(path, size)
-        with xopen(path, "rb", threads=0) as file:
-            while piece := file.read(max(size, _UNCHECKED_BYTES)):
-                pieces.append(piece)
-                _require_room(path, sum(map(len, pieces)))
-    except InputError:
-        raise
-    except Exception as error:  # each decompressor has error classes of its own
-        damaged = isinstance(error, EOFError | zlib.error) or not getattr(error, "strerror", None)
-        cause = f"it is truncated or damaged ({error})" if damaged else error.strerror  # type: ignore[attr-defined]
-        raise InputError(f"{path} cannot be read: {cause}.") from error
-    data = b"".join(pieces)
-    del pieces
-    if b"\xef" in data:  # files joined by `cat` have a byte order mark each
-        data = data.replace(b"\xef\xbb\xbf", b"")
-    if data.startswith(b"PK\x03\x04"):
-        raise InputError(f"{path} is a zip archive or a workbook: unzip it, or save it as text.")
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data if data.endswith(b"\n") else data + b"\n"
-
-
-def parsing_memory(path: StrPath) -> int:
-    """About how many bytes it takes to read a table, told without opening it."""
-    packing = _USUAL_PACKING if Path(path).suffix in (".gz", ".bgz", ".bz2", ".xz", ".zst") else 1
-    return _MEMORY_PER_BYTE * packing * max(Path(path).is_file() and Path(path).stat().st_size, 1)
-
-
-def _require_room(path: StrPath, text_bytes: int) -> None:
-    if text_bytes >= _UNCHECKED_BYTES:
-        job = f"Reading {path}, which has at least {format_size(text_bytes)} of text,"
-        require_memory(_MEMORY_PER_BYTE * text_bytes, job, "cut it to the rows or columns needed")
-
-
-def _decode(name: str, data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{name}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
-
-
 def _first_lines(name: str, data: bytes, start: int) -> list[str]:
     end = start
     for _ in range(_SAMPLED_LINES):
         end = data.find(b"\n", end) + 1 or end
     if end == start:
         raise InputError(f"{name} is empty.")
-    text = _decode(name, data[:end])
+    text = decode(name, data[:end])
     if "\0" in text:
         raise InputError(f"{name} is not UTF-8 text.")
     return text.split("\n")[data.count(b"\n", 0, start) : -1]
@@ -383,7 +280,7 @@ def _parse(
 
 def _check_widths(name: str, body: bytes, separator: str, width: int, first_line: int) -> None:
     """Refuse the first row that has too few cells, or filled cells beyond the last column."""
-    lines = pl.Series([_decode(name, body)]).str.split("\n").explode()
+    lines = pl.Series([decode(name, body)]).str.split("\n").explode()
     counts = lines.str.count_matches(separator, literal=True)
     suspect = (counts != width - 1) | lines.str.contains('"', literal=True)
     for index in (suspect & (lines != "")).arg_true():

@@ -12,7 +12,8 @@ import polars as pl
 
 from daskh2.io.atomic import StrPath
 from daskh2.io.chromosomes import canonical
-from daskh2.io.tables import Table, parse_table, read_bytes
+from daskh2.io.tables import Table, parse_table
+from daskh2.io.text import read_bytes
 
 LOCUS = ("chromosome", "position")
 ALLELES = ("effect_allele", "other_allele")

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from daskh2.io.atomic import StrPath
-from daskh2.io.tables import write_table
+from daskh2.io.table_writer import write_table
 from daskh2.results import R, Results
 
 

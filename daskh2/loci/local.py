@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
-from daskh2.io.tables import write_table
+from daskh2.io.table_writer import write_table
 from daskh2.loci.aligned import Aligned, Paths, load_aligned
 from daskh2.loci.definitions import (
     BLOCK_KB,

@@ -16,7 +16,7 @@ from daskh2.io import chromosomes
 from daskh2.io.atomic import StrPath, check_writable
 from daskh2.io.summary.alleles import Palindromic
 from daskh2.io.summary.sumstats import trait_name
-from daskh2.io.tables import write_table
+from daskh2.io.table_writer import write_table
 from daskh2.io.variants import ALLELES, LOCUS, has
 from daskh2.loci.estimators import meta as estimators
 from daskh2.loci.estimators.meta import Array, Studies

@@ -16,7 +16,7 @@ from daskh2.io.atomic import StrPath, check_writable, one_set
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.genotypes.plink_writer import fileset
 from daskh2.io.sources import subset
-from daskh2.io.tables import write_table
+from daskh2.io.table_writer import write_table
 from daskh2.messages import log, quiet
 from daskh2.protocols.cohort import Filters, load_cohort
 from daskh2.protocols.convert import convert

@@ -12,7 +12,8 @@ from benchmarks import Case
 
 def _annotations(inputs: Mapping[str, Any], path: Path) -> None:
     """A hundred annotations: the base, and stretches of 20 variants that cover a tenth each."""
-    from daskh2.io.tables import read_table, write_table
+    from daskh2.io.table_writer import write_table
+    from daskh2.io.tables import read_table
 
     chromosome, name, cm, position, *_ = read_table(f"{inputs['bed']}.bim", header=False).cells
     marks = np.random.default_rng(1).random((len(name) // 20 + 1, 100)) < [1] + [0.1] * 99

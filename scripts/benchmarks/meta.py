@@ -16,7 +16,7 @@ def _studies(_: Mapping[str, Any], folder: Path) -> None:
     """Each study lacks other variants, and counts the other allele of a third of them."""
     from scipy.special import ndtr
 
-    from daskh2.io.tables import write_table
+    from daskh2.io.table_writer import write_table
 
     rng = np.random.default_rng(1)
     alleles = np.array([["A", "G"], ["G", "A"], ["C", "T"], ["T", "G"]])[rng.integers(4, size=M)]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks import Case
-from daskh2.io.tables import write_table
+from daskh2.io.table_writer import write_table
 
 
 def _traits(inputs: Mapping[str, Any], path: Path, count: int, gaps: float) -> None:

@@ -18,7 +18,7 @@ def _summary(_: Mapping[str, Any], folder: Path) -> None:
 
     from daskh2.io.summary.ldsc import LDScores, write_ld_scores
     from daskh2.io.summary.tagging import Tagging, write_tagging
-    from daskh2.io.tables import write_table
+    from daskh2.io.table_writer import write_table
 
     rng = np.random.default_rng(1)
     scores, maf = 1 + rng.gamma(2, 10, M), rng.uniform(0.01, 0.5, M)

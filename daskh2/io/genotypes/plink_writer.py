@@ -17,7 +17,7 @@ from daskh2.io.calls import hard_calls
 from daskh2.io.genotypes.plink import MAGIC
 from daskh2.io.packed import Block
 from daskh2.io.sources import genotype_variable
-from daskh2.io.tables import write_draft
+from daskh2.io.table_writer import write_draft
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from daskh2.io.atomic import StrPath, atomic
 from daskh2.io.relatedness.grm import SUFFIXES, Grm, triangle_size
 from daskh2.io.relatedness.grm_dataset import DIMS, VARIABLE, describe_grms
 from daskh2.io.samples import Samples
-from daskh2.io.tables import write_draft
+from daskh2.io.table_writer import write_draft
 from daskh2.io.zarr2 import ArrayWriter, new_store, write_array
 
 Triangles = Sequence[NDArray[np.float32]]

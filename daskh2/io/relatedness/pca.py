@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath, atomic
 from daskh2.io.samples import Samples
-from daskh2.io.tables import read_table, write_draft
+from daskh2.io.table_writer import write_draft
+from daskh2.io.tables import read_table
 from daskh2.io.variants import ALLELES, LOCUS, variants_of
 
 _NAMING = ("variant_id", *LOCUS, *ALLELES)

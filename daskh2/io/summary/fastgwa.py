@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.io.atomic import StrPath, trait_stems
-from daskh2.io.tables import write_draft
+from daskh2.io.table_writer import write_draft
 
 _VARIANT_COLUMNS = {
     "chromosome": "CHR",

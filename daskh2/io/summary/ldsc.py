@@ -18,7 +18,9 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError, examples
 from daskh2.io.atomic import StrPath, atomic
 from daskh2.io.chromosomes import ChromosomeList, parse_list, sort_key
-from daskh2.io.tables import Table, read_lines, read_table, write_draft
+from daskh2.io.table_writer import write_draft
+from daskh2.io.tables import Table, read_table
+from daskh2.io.text import read_lines
 from daskh2.io.variants import variants_of
 from daskh2.runtime import threads
 

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath, atomic
-from daskh2.io.tables import parse_table, read_bytes, read_table, write_draft
+from daskh2.io.table_writer import write_draft
+from daskh2.io.tables import parse_table, read_table
+from daskh2.io.text import read_bytes
 from daskh2.io.variants import LOCUS, has, variants_of
 
 BASE = "Base"

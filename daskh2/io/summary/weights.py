@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
 from daskh2.io.summary.sumstats import trait_name
-from daskh2.io.tables import Table, parse_table, read_bytes
+from daskh2.io.tables import Table, parse_table
+from daskh2.io.text import read_bytes
 from daskh2.io.variants import ALLELES, LOCUS, has, locus_names, variants_of
 
 WeightSource = StrPath | pl.DataFrame

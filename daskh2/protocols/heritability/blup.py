@@ -20,7 +20,7 @@ from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, atomic, check_writable, trait_stems
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.relatedness.grm import Grm
-from daskh2.io.tables import write_draft
+from daskh2.io.table_writer import write_draft
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
 from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log

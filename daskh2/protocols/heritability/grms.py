@@ -19,7 +19,7 @@ from daskh2.io.atomic import StrPath
 from daskh2.io.relatedness.grm import AnyGrm, Grm, read_gcta
 from daskh2.io.relatedness.kinship import Kinship
 from daskh2.io.samples import SampleList, choose_samples, drop
-from daskh2.io.tables import read_lines
+from daskh2.io.text import read_lines
 from daskh2.io.traits.phenotypes import (
     MOST_DESCRIBED,
     Trait,

@@ -11,7 +11,7 @@ from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import subset
-from daskh2.io.tables import write_table
+from daskh2.io.table_writer import write_table
 from daskh2.kernels.band import Stops, starts_of
 from daskh2.protocols.cohort import Filters, load_cohort
 from daskh2.protocols.ld.ld_source import LDSource, Window

@@ -14,7 +14,7 @@ from daskh2.io.atomic import StrPath, atomic
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.regions import RegionList, inside, read_regions
 from daskh2.io.summary.ld_store import is_ld_store, new_ld_store, open_ld_store
-from daskh2.io.tables import write_draft
+from daskh2.io.table_writer import write_draft
 from daskh2.messages import log
 from daskh2.protocols.cohort import Filters, load_cohort
 from daskh2.protocols.ld.ld_source import LDSource, Window

@@ -20,7 +20,7 @@ from daskh2.io.atomic import StrPath
 from daskh2.io.regions import RegionList, inside, looks_human, read_regions
 from daskh2.io.summary.alleles import Codes, Rows, align, allele_codes, is_palindromic, orientation
 from daskh2.io.summary.sumstats import Mask, Sumstats, read_sumstats, trait_name
-from daskh2.io.tables import parsing_memory
+from daskh2.io.text import parsing_memory
 from daskh2.io.variants import LOCUS, has, read_ids, with_loci
 from daskh2.messages import log
 from daskh2.protocols.summary.munge import UNUSED_AFTER_FILTERS, cautions, lambda_gc, provenance

@@ -14,7 +14,8 @@ from daskh2.errors import InputError, examples
 from daskh2.estimators.outliers import deviations
 from daskh2.io.atomic import StrPath, check_writable
 from daskh2.io.samples import FAMILY_COLUMNS, INDIVIDUAL_COLUMNS, Samples, is_header, samples_of
-from daskh2.io.tables import MISSING, read_table, write_table
+from daskh2.io.table_writer import write_table
+from daskh2.io.tables import MISSING, read_table
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, load_traits
 from daskh2.io.traits.sample_data import SampleData, join_table
 from daskh2.messages import log, quiet

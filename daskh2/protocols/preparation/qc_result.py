@@ -16,7 +16,7 @@ from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, atomic, one_set
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.sources import subset
-from daskh2.io.tables import write_draft
+from daskh2.io.table_writer import write_draft
 from daskh2.messages import log
 from daskh2.protocols.convert import write_genotypes
 from daskh2.protocols.summary.exclusions import Exclusions, Step

@@ -16,7 +16,7 @@ from daskh2.io.atomic import StrPath, check_writable
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.samples import choose_samples
 from daskh2.io.sources import subset
-from daskh2.io.tables import write_table
+from daskh2.io.table_writer import write_table
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, load_traits, restricted
 from daskh2.io.traits.sample_data import SampleData
 from daskh2.model import Model

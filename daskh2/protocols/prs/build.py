@@ -14,7 +14,7 @@ from daskh2.io.samples import SampleList, is_listed
 from daskh2.io.summary.ld_store import is_ld_store
 from daskh2.io.summary.sumstats import Reading, read_sumstats
 from daskh2.io.summary.weights import Weights
-from daskh2.io.tables import write_draft
+from daskh2.io.table_writer import write_draft
 from daskh2.io.traits.phenotypes import Trait, checked
 from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log

@@ -23,7 +23,8 @@ from daskh2.io.samples import (
     samples_of,
 )
 from daskh2.io.summary.weights import Weights, WeightSource, read_weights
-from daskh2.io.tables import read_table, write_table
+from daskh2.io.table_writer import write_table
+from daskh2.io.tables import read_table
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
 from daskh2.io.traits.sample_data import SampleData, join_table
 from daskh2.messages import quiet

@@ -11,7 +11,8 @@ from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath, check_writable
 from daskh2.io.summary.alleles import allele_codes, is_palindromic, is_snp, match_variants
 from daskh2.io.summary.sumstats import Mask, Reading, Sumstats, read_sumstats
-from daskh2.io.tables import read_table, write_table
+from daskh2.io.table_writer import write_table
+from daskh2.io.tables import read_table
 from daskh2.io.variants import ALLELES, LOCUS, has, locus_names, variants_of
 from daskh2.messages import log
 from daskh2.provenance import recorded
