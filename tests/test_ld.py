@@ -8,8 +8,8 @@ from reference import COHORT, bed_dosages, dataset_of, random_dosages
 
 import daskh2
 from daskh2 import InputError
+from daskh2.band import starts_of
 from daskh2.io.summary import ld_store
-from daskh2.kernels.band import starts_of
 from daskh2.protocols.ld.ld_source import Window
 from daskh2.reductions import ld
 

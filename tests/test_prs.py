@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 from reference import COHORT, DATA, dataset_of, random_dosages
 
 import daskh2
+from daskh2.band import Rows
 from daskh2.estimators.prs import chains
 from daskh2.estimators.prs.evidence import Individuals, Summary
 from daskh2.io import packed
-from daskh2.kernels.band import Rows
 from daskh2.protocols.ld.ld_source import Window
 from daskh2.protocols.prs.training import ld_rows
 

@@ -19,9 +19,9 @@ import numpy as np
 from numba.core import cgutils
 from numpy.typing import NDArray
 
+from daskh2.band import Panel, Stops, empty_panels
 from daskh2.io.packed import LOW_BITS, Block, is_packed
 from daskh2.jit import kernel
-from daskh2.kernels.band import Panel, Stops, empty_panels
 from daskh2.kernels.bitplanes import LONGEST_RUN, STRIP, Planes, add_distances
 from daskh2.kernels.counts import variant_sums
 from daskh2.kernels.vectors import INT32, INT64, Vectors, aligned, intrinsic, trailing_zeros

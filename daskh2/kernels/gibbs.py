@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from daskh2.band import Rows
 from daskh2.jit import kernel
 from daskh2.kernels import standardised
-from daskh2.kernels.band import Rows
 
 Vector = NDArray[np.float64]
 Singles = NDArray[np.float32]

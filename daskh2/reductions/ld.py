@@ -14,8 +14,8 @@ import xarray as xr
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
+from daskh2.band import PANEL_ROWS, Band, Panel, Stops, band_values, offsets_of
 from daskh2.io.sources import Index
-from daskh2.kernels.band import PANEL_ROWS, Band, Panel, Stops, band_values, offsets_of
 from daskh2.kernels.correlations import BlockPanels
 from daskh2.reductions.blocks import blocks, variant_bytes
 from daskh2.reductions.scheduling import compute, require_task_memory, task, task_memory, workers

@@ -10,9 +10,9 @@ from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from daskh2 import runtime
+from daskh2.band import Stops
 from daskh2.io import packed
 from daskh2.io.sources import Index
-from daskh2.kernels.band import Stops
 from daskh2.kernels.counts import variant_sums
 from daskh2.kernels.products import Centred, Matrix, Vector
 from daskh2.reductions.blocks import blocks, variant_bytes

@@ -8,10 +8,7 @@ from itertools import pairwise
 import numpy as np
 from dask.delayed import Delayed
 
-from daskh2.io.sources import Index
-from daskh2.io.summary.ld_store import StoredValues
-from daskh2.io.zarr2 import ArrayWriter
-from daskh2.kernels.band import (
+from daskh2.band import (
     INT16_UNIT,
     Panel,
     Stops,
@@ -20,6 +17,9 @@ from daskh2.kernels.band import (
     fill_from_band,
     offsets_of,
 )
+from daskh2.io.sources import Index
+from daskh2.io.summary.ld_store import StoredValues
+from daskh2.io.zarr2 import ArrayWriter
 from daskh2.reductions.ld import Correlations, Matrix, Panels, Span, span_length
 from daskh2.reductions.scheduling import compute, task
 

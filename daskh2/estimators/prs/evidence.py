@@ -10,10 +10,10 @@ from typing import Protocol
 import numpy as np
 from numpy.random import Generator
 
+from daskh2.band import Rows
 from daskh2.errors import InputError
 from daskh2.io import packed
 from daskh2.kernels import gibbs
-from daskh2.kernels.band import Rows
 from daskh2.kernels.gibbs import Mixture, Singles, State, Vector
 from daskh2.kernels.standardised import CALLS_PER_WORD
 from daskh2.kernels.vectors import aligned

@@ -14,9 +14,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from daskh2.band import Panel
 from daskh2.estimators.block_regression import Array, block_edges, block_products, jackknife, solve
 from daskh2.estimators.ldsc import Design, Regression, Settings, heritability
-from daskh2.kernels.band import Panel
 
 _OVERLAP_Z = 3
 

@@ -7,12 +7,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from daskh2.band import Stops, starts_of
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import subset
 from daskh2.io.table_writer import write_table
-from daskh2.kernels.band import Stops, starts_of
 from daskh2.protocols.cohort import Filters, load_cohort
 from daskh2.protocols.ld.ld_source import LDSource, Window
 from daskh2.reductions.ld import sums_and_maxima

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from daskh2.band import Band, Stops, claim_neighbours, stops_within
 from daskh2.errors import InputError
 from daskh2.io import chromosomes, dataset
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.sources import Index
-from daskh2.kernels.band import Band, Stops, claim_neighbours, stops_within
 from daskh2.messages import log
 from daskh2.protocols.cohort import Cohort
 from daskh2.protocols.variant_table import variant_table

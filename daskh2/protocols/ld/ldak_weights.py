@@ -11,11 +11,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from daskh2.band import Band, Stops, band_values, normal_equations, starts_of
 from daskh2.estimators.nonnegative import minimise_quadratic
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.table_writer import write_table
-from daskh2.kernels.band import Band, Stops, band_values, normal_equations, starts_of
 from daskh2.messages import log
 from daskh2.protocols.cohort import Filters, load_cohort
 from daskh2.protocols.ld.ld_source import LDSource, Window

@@ -6,11 +6,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from daskh2.band import Stops
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath, atomic
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import subset
-from daskh2.kernels.band import Stops
 from daskh2.messages import log
 from daskh2.protocols.cohort import Cohort, Filters, Mask, load_cohort
 from daskh2.protocols.ld.ld_source import ROUNDING, LDSource, Window

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from daskh2 import runtime
+from daskh2.band import starts_of
 from daskh2.errors import InputError
 from daskh2.io.annotations import Files
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import subset
 from daskh2.io.summary.tagging import BASE, Tagging, write_tagging
-from daskh2.kernels.band import starts_of
 from daskh2.messages import log
 from daskh2.model import Model
 from daskh2.protocols.cohort import load_cohort

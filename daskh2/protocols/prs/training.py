@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from daskh2 import runtime
+from daskh2.band import Rows, starts_of
 from daskh2.errors import InputError, examples
 from daskh2.estimators import ldsc
 from daskh2.io.summary.alleles import align
 from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import ALLELES, LOCUS, has
-from daskh2.kernels.band import Rows, starts_of
 from daskh2.kernels.gibbs import Vector, taper
 from daskh2.kernels.products import Matrix
 from daskh2.messages import log
