@@ -11,11 +11,6 @@ INPUTS = {
 _PLINK2_GRM = "plink2 {plink_input} --make-grm-bin --threads {threads} --out {out}"
 
 CASES = [
-    Case(
-        "convert",
-        "convert {genotypes} {out}.zarr",
-        peer="plink2zarr convert -p {threads} {bed} {out}.zarr",
-    ),
     Case("grm", "grm {genotypes} --out {out}", peer=_PLINK2_GRM),
     Case("grm-zarr", "grm {zarr} --out {out}", peer=_PLINK2_GRM),
     Case("h2", "h2 {genotypes} --pheno {bed}.pheno", baseline=("GCTA's GRM and REML", 85 + 14.5)),
@@ -24,5 +19,4 @@ CASES = [
         "h2 {genotypes} --pheno {bed}.pheno --method all",
         baseline=("GCTA and LDAK", 1597),
     ),
-    Case("simulate", "simulate {out} --samples {samples} --variants {variants}"),
 ]
