@@ -9,7 +9,7 @@ from calibration.traits import cohort_of, draw_traits
 from reference import COHORT
 
 import daskh2
-from daskh2.estimators.ascent import Point, model_maximum
+from daskh2.estimators.reml.ascent import Point, model_maximum
 
 # With so few variants, most of HE's error lies in the draw of the effects.
 SMALL, TINY = Design(700, 1000), Design(150, 1000)

@@ -11,13 +11,13 @@ import daskh2
 from daskh2 import runtime
 from daskh2.errors import InputError
 from daskh2.estimators.implicit import ImplicitGrm, ImplicitStack, Probing
-from daskh2.estimators.random_moments import fit_random_he
+from daskh2.estimators.moments.stochastic import fit_random_he
 from daskh2.io import resume
 from daskh2.model import Model
 from daskh2.protocols.cohort import load_cohort
-from daskh2.protocols.heritability import solvers
-from daskh2.protocols.heritability.implicit_grms import ImplicitGrms
 from daskh2.protocols.heritability.relationships import cohort_grms
+from daskh2.protocols.heritability.solvers import choice as solvers
+from daskh2.protocols.heritability.solvers.implicit_grms import ImplicitGrms
 from daskh2.reductions.products import GenotypeMatrix
 
 N, M = 700, 1500

@@ -9,11 +9,11 @@ from scipy.optimize import minimize
 
 import daskh2
 from daskh2 import InputError
-from daskh2.estimators import grm_algebra
-from daskh2.estimators import reml as solver
-from daskh2.estimators.ascent import Point, model_maximum
+from daskh2.estimators.reml import dense as grm_algebra
+from daskh2.estimators.reml import exact as solver
+from daskh2.estimators.reml.ascent import Point, model_maximum
 from daskh2.io.traits.phenotypes import load_traits
-from daskh2.protocols.heritability.greml import fit_greml
+from daskh2.protocols.heritability.fits.greml import fit_greml
 
 Z = scores(150, 120, sibship=3)
 Y = trait_from(Z, 0.5)

@@ -11,7 +11,7 @@ from reference import COHORT, DATA, bed_dosages
 import daskh2
 from daskh2.estimators.liability import liability_factor
 from daskh2.io.relatedness.grm import read_gcta
-from daskh2.protocols.heritability.greml import fit_greml
+from daskh2.protocols.heritability.fits.greml import fit_greml
 from daskh2.protocols.heritability.grms import load_study
 
 GCTA = DATA / "gcta"

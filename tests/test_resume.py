@@ -6,7 +6,7 @@ import pytest
 
 import daskh2
 from daskh2.io.resume import remembered, resumable
-from daskh2.protocols.heritability import exact_solver
+from daskh2.protocols.heritability.solvers import exact as exact_solver
 from daskh2.reductions import grm as reduction
 
 KILLED_RUN = """

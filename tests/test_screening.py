@@ -13,8 +13,8 @@ from daskh2.io.relatedness.kinship import read_kinship
 from daskh2.io.samples import Samples
 from daskh2.io.sources import subset
 from daskh2.protocols.cohort import load_cohort
-from daskh2.protocols.heritability import screening
 from daskh2.protocols.heritability.relationships import cohort_grms, kinship_model
+from daskh2.protocols.heritability.solvers import screening
 from daskh2.reductions import screen
 
 ROWS = np.flatnonzero(np.arange(800) % 9)

@@ -11,9 +11,9 @@ from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 import daskh2
-from daskh2.estimators import joint
-from daskh2.estimators.grm_algebra import GrmStack
 from daskh2.estimators.liability import liability_factor
+from daskh2.estimators.reml import joint
+from daskh2.estimators.reml.dense import GrmStack
 
 GCTA, PHENO = DATA / "gcta", f"{COHORT}.phen"
 GENETIC, RESIDUAL = np.array([[0.5, 0.25], [0.25, 0.4]]), np.array([[0.5, -0.1], [-0.1, 0.6]])

@@ -8,22 +8,22 @@ from typing import Any, Unpack
 import numpy as np
 
 from daskh2.errors import InputError
-from daskh2.estimators import structures
-from daskh2.estimators.ascent import Array
-from daskh2.estimators.joint import packed, unpacked
 from daskh2.estimators.liability import liability_factor
-from daskh2.estimators.profile import Z_95
-from daskh2.estimators.reml_problem import chi_square_tail, invert_information
+from daskh2.estimators.reml import structures
+from daskh2.estimators.reml.ascent import Array
+from daskh2.estimators.reml.joint import packed, unpacked
+from daskh2.estimators.reml.problem import chi_square_tail, invert_information
+from daskh2.estimators.reml.profile import Z_95
 from daskh2.io.atomic import StrPath
-from daskh2.io.relatedness.grm import Grm
 from daskh2.io.samples import SampleList
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked
 from daskh2.io.traits.sample_data import SampleData
+from daskh2.io.triangle import Grm
 from daskh2.messages import log, progress
-from daskh2.protocols.heritability import joint
-from daskh2.protocols.heritability.greml import blank_record, check_scale
+from daskh2.protocols.heritability.fits import joint
+from daskh2.protocols.heritability.fits.greml import blank_record, check_scale
+from daskh2.protocols.heritability.fits.joint import JointFit, correlations
 from daskh2.protocols.heritability.grms import GrmSource, load_study
-from daskh2.protocols.heritability.joint import JointFit, correlations
 from daskh2.protocols.summary.correlations import GeneticCorrelation
 from daskh2.results import Results
 

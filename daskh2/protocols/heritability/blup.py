@@ -15,18 +15,18 @@ from scipy.linalg.blas import sspmv
 from scipy.sparse import csr_array
 
 from daskh2.errors import InputError
-from daskh2.estimators.ascent import Array
+from daskh2.estimators.reml.ascent import Array
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, atomic, check_writable, trait_stems
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
-from daskh2.io.relatedness.grm import Grm
 from daskh2.io.table_writer import write_draft
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
 from daskh2.io.traits.sample_data import SampleData
+from daskh2.io.triangle import Grm
 from daskh2.messages import log
 from daskh2.model import Model
 from daskh2.protocols.cohort import Cohort, load_cohort
-from daskh2.protocols.heritability.greml import fit_greml
+from daskh2.protocols.heritability.fits.greml import fit_greml
 from daskh2.protocols.heritability.grms import adjust_traits, without_uncalled
 from daskh2.protocols.heritability.relationships import cohort_grms
 from daskh2.protocols.models import Models, recipe_of, split_model_options

@@ -15,14 +15,14 @@ from daskh2.io.relatedness.kinship import Kinship
 from daskh2.io.resume import remembered, resumable
 from daskh2.messages import log
 from daskh2.protocols.cohort import Cohort, fingerprint
-from daskh2.protocols.heritability.exact_solver import ExactSolver
 from daskh2.protocols.heritability.grms import listed_relatives, without_relatives
 from daskh2.protocols.heritability.methods import (
     Job,
     Settings,
 )
-from daskh2.protocols.heritability.screening import Screening
-from daskh2.protocols.heritability.solvers import Solver, choose_solver
+from daskh2.protocols.heritability.solvers.choice import Solver, choose_solver
+from daskh2.protocols.heritability.solvers.exact import ExactSolver
+from daskh2.protocols.heritability.solvers.screening import Screening
 from daskh2.protocols.heritability.study import Study
 from daskh2.results import Heritability
 

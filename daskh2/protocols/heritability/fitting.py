@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from daskh2.estimators.relatedness import Relatives
-from daskh2.estimators.reml import fit_reml
-from daskh2.estimators.reml_problem import Fit
-from daskh2.io.relatedness.grm import AnyGrm
+from daskh2.estimators.reml.exact import fit_reml
+from daskh2.estimators.reml.problem import Fit
 from daskh2.io.traits.phenotypes import Trait
-from daskh2.protocols.heritability.greml import fit_greml
+from daskh2.io.triangle import AnyGrm
+from daskh2.protocols.heritability.fits.greml import fit_greml
 from daskh2.protocols.heritability.grms import without_uncalled
 from daskh2.protocols.heritability.methods import Job, Settings
 from daskh2.results import Heritability
@@ -40,7 +40,7 @@ def fit_job(
 
     def estimate(traits: list[Trait], grms: Sequence[AnyGrm]) -> list[Heritability]:
         def by_moments(traits: list[Trait], method: str = "he") -> list[Heritability]:
-            from daskh2.protocols.heritability.moments import fit_moments
+            from daskh2.protocols.heritability.fits.moments import fit_moments
 
             return fit_moments(grms, traits, method=method, regress=regress, **common(traits))
 

@@ -24,7 +24,7 @@ from daskh2.protocols.heritability.methods import (
     split_methods,
 )
 from daskh2.protocols.heritability.relationships import kinship_model, x_apart
-from daskh2.protocols.heritability.solvers import check_solver
+from daskh2.protocols.heritability.solvers.choice import check_solver
 from daskh2.protocols.heritability.study import Study, open_study
 from daskh2.protocols.models import Models, recipe_of, split_model_options
 from daskh2.provenance import recorded

@@ -7,8 +7,8 @@ from daskh2.io.atomic import StrPath
 from daskh2.io.samples import SampleList
 from daskh2.io.traits.phenotypes import TraitOptions
 from daskh2.io.traits.sample_data import SampleData
+from daskh2.protocols.heritability.fits.moments import Convention, check_moments, fit_moments
 from daskh2.protocols.heritability.grms import GrmSource, adjust_traits, load_study
-from daskh2.protocols.heritability.moments import Convention, check_moments, fit_moments
 from daskh2.provenance import recorded
 from daskh2.results import Heritability, Results
 

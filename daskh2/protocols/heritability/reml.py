@@ -7,13 +7,13 @@ import numpy as np
 
 from daskh2.errors import InputError
 from daskh2.estimators.relatedness import spread_of
-from daskh2.estimators.reml_problem import chi_square_tail
+from daskh2.estimators.reml.problem import chi_square_tail
 from daskh2.io.atomic import StrPath, check_writable
 from daskh2.io.relatedness.hsq import write_hsq
 from daskh2.io.samples import SampleList
 from daskh2.io.traits.phenotypes import TraitOptions
 from daskh2.io.traits.sample_data import SampleData
-from daskh2.protocols.heritability.greml import check_scale, fit_greml
+from daskh2.protocols.heritability.fits.greml import check_scale, fit_greml
 from daskh2.protocols.heritability.grms import GrmSource, adjust_traits, average, load_study
 from daskh2.provenance import recorded
 from daskh2.results import Heritability, Results

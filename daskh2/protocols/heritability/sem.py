@@ -9,16 +9,16 @@ from typing import Any, Unpack
 import numpy as np
 
 from daskh2.errors import InputError, examples
-from daskh2.estimators import structures
-from daskh2.estimators.ascent import Array, Summit
-from daskh2.estimators.joint import packed, unpacked
-from daskh2.estimators.reml_problem import chi_square_tail, invert_information
-from daskh2.estimators.structures import Structure, StructuredPoint, delta_method
+from daskh2.estimators.reml import structures
+from daskh2.estimators.reml.ascent import Array, Summit
+from daskh2.estimators.reml.joint import packed, unpacked
+from daskh2.estimators.reml.problem import chi_square_tail, invert_information
+from daskh2.estimators.reml.structures import Structure, StructuredPoint, delta_method
 from daskh2.io.samples import SampleList
 from daskh2.io.traits.phenotypes import Trait, TraitOptions
 from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log, progress
-from daskh2.protocols.heritability import joint
+from daskh2.protocols.heritability.fits import joint
 from daskh2.protocols.heritability.grms import GrmSource, load_study
 from daskh2.results import Results
 

@@ -20,7 +20,7 @@ from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_trait
 from daskh2.io.traits.sample_data import SampleData, join_table
 from daskh2.messages import quiet
 from daskh2.protocols.cohort import Cohort, load_cohort
-from daskh2.protocols.heritability.greml import check_scale
+from daskh2.protocols.heritability.fits.greml import check_scale
 from daskh2.protocols.preparation.components import cohort_components
 
 _FEW_SAMPLES = 3000

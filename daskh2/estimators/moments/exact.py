@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.io.relatedness.grm import Grm
+from daskh2.io.triangle import Grm, triangle_size
 
 Array = NDArray[np.float64]
 
@@ -138,7 +138,7 @@ class Pairs:
         """Fill ``strip`` with some rows of a GRM, and zeros on the diagonal and above."""
         whole, values = self.rows[-1] == len(self.rows) - 1, grm.values
         strip[:, at] = 0
-        starts = (self.rows[at] * (self.rows[at] + 1) // 2).tolist()
+        starts = triangle_size(self.rows[at]).tolist()
         for index, start, out in zip(range(at.start, at.stop), starts, strip):
             if whole:
                 out[:index] = values[start : start + index]

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.estimators.implicit import MOST_PROBES, Array, ImplicitStack, Probing
-from daskh2.estimators.moments import counted_once, influences, jackknife, sandwich, wider
-from daskh2.estimators.pcgc import Status
-from daskh2.estimators.reml_problem import Problem
+from daskh2.estimators.moments.exact import counted_once, influences, jackknife, sandwich, wider
+from daskh2.estimators.moments.pcgc import Status
+from daskh2.estimators.reml.problem import Problem
 
 Mask = NDArray[np.bool_]
 Outcome = tuple[tuple[Array, Array] | None, dict[str, object]]

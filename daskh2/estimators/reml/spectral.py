@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.estimators.profile import Z_95
+from daskh2.estimators.reml.profile import Z_95
 
 Array = NDArray[np.float64]
 

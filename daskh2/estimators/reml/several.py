@@ -8,10 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from daskh2.estimators.ascent import Array, Likelihood, Point, Summit, maximise
-from daskh2.estimators.grm_algebra import GrmStack, Square, multiply
-from daskh2.estimators.profile import Profile
-from daskh2.estimators.reml_problem import (
+from daskh2.estimators.reml.ascent import Array, Likelihood, Point, Summit, maximise
+from daskh2.estimators.reml.dense import GrmStack, Square, multiply
+from daskh2.estimators.reml.problem import (
     H2_TOLERANCE,
     Problem,
     Request,
@@ -19,6 +18,7 @@ from daskh2.estimators.reml_problem import (
     invert_information,
     shares_of,
 )
+from daskh2.estimators.reml.profile import Profile
 
 
 class Matrices(Protocol):

@@ -5,7 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
 
-from daskh2.estimators.ascent import Array, Likelihood, Mask, Point, Summit, maximise, model_maximum
+from daskh2.estimators.reml.ascent import (
+    Array,
+    Likelihood,
+    Mask,
+    Point,
+    Summit,
+    maximise,
+    model_maximum,
+)
 
 Z_95 = NormalDist().inv_cdf(0.975)
 

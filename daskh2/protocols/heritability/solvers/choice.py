@@ -9,9 +9,9 @@ from daskh2.estimators.relatedness import Relatives
 from daskh2.io.sources import Index
 from daskh2.messages import log
 from daskh2.protocols.cohort import Cohort
-from daskh2.protocols.heritability.exact_solver import ExactSolver, exact_bytes
 from daskh2.protocols.heritability.methods import Job, Settings
 from daskh2.protocols.heritability.relationships import grm_bytes
+from daskh2.protocols.heritability.solvers.exact import ExactSolver, exact_bytes
 from daskh2.reductions.blocks import resident_bytes
 from daskh2.results import Heritability
 
@@ -50,7 +50,7 @@ def choose_solver(
     log.info(f"Using the {name} solver: {reason}.")
     if name == "exact":
         return ExactSolver(cohort, rows, jobs, settings)
-    from daskh2.protocols.heritability.matrix_free_solver import MatrixFreeSolver
+    from daskh2.protocols.heritability.solvers.matrix_free import MatrixFreeSolver
 
     return MatrixFreeSolver(cohort, rows, jobs, settings)
 

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskh2.estimators.ascent import Point, maximise, model_maximum
 from daskh2.estimators.implicit import Array, ImplicitStack, Probing
-from daskh2.estimators.lanczos import Lanczos, Product, TraceEstimate
-from daskh2.estimators.reml_problem import Fit, Problem, Request, invert_information, shares_of
-from daskh2.estimators.reml_several import solution_at
-from daskh2.estimators.reml_single import Decomposition, solutions
-from daskh2.estimators.spectral import Spectrum
+from daskh2.estimators.reml.ascent import Point, maximise, model_maximum
+from daskh2.estimators.reml.lanczos import Lanczos, Product, TraceEstimate
+from daskh2.estimators.reml.problem import Fit, Problem, Request, invert_information, shares_of
+from daskh2.estimators.reml.several import solution_at
+from daskh2.estimators.reml.single import Decomposition, solutions
+from daskh2.estimators.reml.spectral import Spectrum
 
 _FIRST_PROBES = 16
 _TRAITS_AT_ONCE = 32

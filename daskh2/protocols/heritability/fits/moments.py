@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
-from daskh2.estimators.moments import STRIP_ROWS, Array, Pairs, jackknife
-from daskh2.estimators.pcgc import Status, standardise_status
-from daskh2.estimators.profile import Z_95
-from daskh2.io.relatedness.grm import AnyGrm, Grm
+from daskh2.estimators.moments.exact import STRIP_ROWS, Array, Pairs, jackknife
+from daskh2.estimators.moments.pcgc import Status, standardise_status
+from daskh2.estimators.reml.profile import Z_95
 from daskh2.io.traits.phenotypes import Trait, alike, checked
+from daskh2.io.triangle import AnyGrm, Grm
 from daskh2.messages import progress
-from daskh2.protocols.heritability.greml import (
+from daskh2.protocols.heritability.fits.greml import (
     blank_record,
     check_scale,
     on_liability_scale,

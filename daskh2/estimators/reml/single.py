@@ -7,11 +7,11 @@ from itertools import count
 import numpy as np
 from scipy.linalg import eigh
 
-from daskh2.estimators.grm_algebra import Array, GrmStack, Square
-from daskh2.estimators.lanczos import Lanczos, TraceEstimate
-from daskh2.estimators.profile import Z_95
-from daskh2.estimators.reml_problem import H2_TOLERANCE, Problem, Request, Solution
-from daskh2.estimators.spectral import Spectrum
+from daskh2.estimators.reml.dense import Array, GrmStack, Square
+from daskh2.estimators.reml.lanczos import Lanczos, TraceEstimate
+from daskh2.estimators.reml.problem import H2_TOLERANCE, Problem, Request, Solution
+from daskh2.estimators.reml.profile import Z_95
+from daskh2.estimators.reml.spectral import Spectrum
 
 PROBES = 32
 _RESIDUAL = 3e-5

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.estimators.grm_algebra import TILE, Array, GrmStack
-from daskh2.estimators.reml_problem import Fit, Problem, Request, Solution
-from daskh2.estimators.reml_several import by_steps
-from daskh2.estimators.reml_single import PROBES, by_eigenvectors, by_krylov, solutions
-from daskh2.io.relatedness.grm import Grm
+from daskh2.estimators.reml.dense import TILE, Array, GrmStack
+from daskh2.estimators.reml.problem import Fit, Problem, Request, Solution
+from daskh2.estimators.reml.several import by_steps
+from daskh2.estimators.reml.single import PROBES, by_eigenvectors, by_krylov, solutions
+from daskh2.io.triangle import Grm
 from daskh2.runtime import require_memory, spare_memory
 
 FEW_SAMPLES = 1200

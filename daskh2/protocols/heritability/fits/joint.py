@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskh2.errors import InputError, examples
-from daskh2.estimators import structures
-from daskh2.estimators.ascent import Array, Summit
-from daskh2.estimators.grm_algebra import GrmStack
-from daskh2.estimators.joint import (
+from daskh2.estimators.reml import structures
+from daskh2.estimators.reml.ascent import Array, Summit
+from daskh2.estimators.reml.dense import GrmStack
+from daskh2.estimators.reml.joint import (
     JointLikelihood,
     JointPoint,
     Study,
@@ -17,11 +17,11 @@ from daskh2.estimators.joint import (
     packed,
     unpacked,
 )
-from daskh2.estimators.reml_problem import H2_TOLERANCE, invert_information
-from daskh2.estimators.structures import Structure, StructuredPoint
-from daskh2.io.relatedness.grm import Grm
+from daskh2.estimators.reml.problem import H2_TOLERANCE, invert_information
+from daskh2.estimators.reml.structures import Structure, StructuredPoint
 from daskh2.io.traits.covariates import design_of
 from daskh2.io.traits.phenotypes import Trait, checked
+from daskh2.io.triangle import Grm
 from daskh2.protocols.heritability.grms import adjust_traits
 
 LEAST_OVERLAP = 30

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskh2.estimators.ascent import Array, Mask, Point, Summit, maximise
-from daskh2.estimators.grm_algebra import GrmStack
-from daskh2.estimators.joint import JointLikelihood, JointPoint, Rotated, packed, unpacked
+from daskh2.estimators.reml.ascent import Array, Mask, Point, Summit, maximise
+from daskh2.estimators.reml.dense import GrmStack
+from daskh2.estimators.reml.joint import JointLikelihood, JointPoint, Rotated, packed, unpacked
 
 Function = Callable[[Array], Array]
 """Of parameters along the last axis."""

@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from daskh2.errors import InputError, examples
 from daskh2.estimators.liability import check_prevalence, liability_factor
-from daskh2.estimators.profile import Z_95
-from daskh2.estimators.reml import fit_reml
-from daskh2.estimators.reml_problem import Fit, Request
-from daskh2.io.relatedness.grm import AnyGrm
+from daskh2.estimators.reml.exact import fit_reml
+from daskh2.estimators.reml.problem import Fit, Request
+from daskh2.estimators.reml.profile import Z_95
 from daskh2.io.traits.covariates import Design
 from daskh2.io.traits.phenotypes import MOST_DESCRIBED, Trait, alike
+from daskh2.io.triangle import AnyGrm
 from daskh2.messages import log, progress, quiet
 from daskh2.results import Component, Heritability, Results, histogram
 

@@ -15,11 +15,11 @@ from numpy.typing import DTypeLike, NDArray
 from scipy.linalg import block_diag, eigh
 
 from daskh2.errors import InputError
-from daskh2.estimators.ascent import Array, Point
-from daskh2.estimators.grm_algebra import MOST_SAMPLES, TILE, GrmStack, Square
-from daskh2.estimators.reml import FEW_SAMPLES
-from daskh2.estimators.reml_problem import Problem
-from daskh2.estimators.reml_several import DenseLikelihood
+from daskh2.estimators.reml.ascent import Array, Point
+from daskh2.estimators.reml.dense import MOST_SAMPLES, TILE, GrmStack, Square
+from daskh2.estimators.reml.exact import FEW_SAMPLES
+from daskh2.estimators.reml.problem import Problem
+from daskh2.estimators.reml.several import DenseLikelihood
 from daskh2.runtime import require_memory, spare_memory
 
 Index = NDArray[np.intp]

@@ -10,9 +10,9 @@ from scipy.sparse import csc_array, hstack
 
 from daskh2 import runtime
 from daskh2.estimators.relatedness import Relatives, close_pairs, likely_relatives, spread_of
-from daskh2.io.relatedness.grm import Grm
 from daskh2.io.resume import remembered
 from daskh2.io.sources import Index
+from daskh2.io.triangle import Grm, triangle_places
 from daskh2.model import Model
 from daskh2.protocols.cohort import Cohort
 from daskh2.protocols.heritability.fitting import CLOSE_RELATIVES, fit_job
@@ -117,7 +117,7 @@ def _above(grm: Grm, threshold: float, listed: Relatives | None) -> tuple[Relati
     """The close pairs, of all or of those ``listed``, and the GRM without the others."""
     pairs, everyone = listed or close_pairs(grm, threshold), np.arange(len(grm.samples))
     first, second = np.append(pairs.first, everyone), np.append(pairs.second, everyone)
-    places = first * (first + 1) // 2 + second
+    places = triangle_places(first, second)
     close, values = grm.values[places] > threshold, np.zeros_like(grm.values)
     values[places[close]] = grm.values[places[close]]
     close &= first != second

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.estimators.grm_algebra import multiply
+from daskh2.estimators.reml.dense import multiply
 
 Array = NDArray[np.float64]
 

@@ -16,23 +16,23 @@ from daskh2.estimators.implicit import (
     ImplicitStack,
     Probing,
 )
-from daskh2.estimators.pcgc import Status
-from daskh2.estimators.random_moments import fit_random_he, fit_random_pcgc, moments_bytes
-from daskh2.estimators.random_reml import fit_random_reml, reml_bytes
+from daskh2.estimators.moments.pcgc import Status
+from daskh2.estimators.moments.stochastic import fit_random_he, fit_random_pcgc, moments_bytes
 from daskh2.estimators.relatedness import Relatives
-from daskh2.estimators.reml_problem import Fit, Request
+from daskh2.estimators.reml.problem import Fit, Request
+from daskh2.estimators.reml.stochastic import fit_random_reml, reml_bytes
 from daskh2.io.resume import remembered
 from daskh2.io.sources import Index
 from daskh2.io.traits.phenotypes import alike
 from daskh2.messages import log
 from daskh2.protocols.cohort import Cohort
+from daskh2.protocols.heritability.fits.greml import report_flags
+from daskh2.protocols.heritability.fits.moments import Fits
 from daskh2.protocols.heritability.fitting import CLOSE_RELATIVES, fit_job
-from daskh2.protocols.heritability.greml import report_flags
-from daskh2.protocols.heritability.implicit_grms import ImplicitGrms, SparseTerm
 from daskh2.protocols.heritability.methods import Job, Settings
-from daskh2.protocols.heritability.moments import Fits
 from daskh2.protocols.heritability.relationships import kinship_model
-from daskh2.protocols.heritability.screening import Screening
+from daskh2.protocols.heritability.solvers.implicit_grms import ImplicitGrms, SparseTerm
+from daskh2.protocols.heritability.solvers.screening import Screening
 from daskh2.reductions.blocks import resident_bytes
 from daskh2.results import Heritability
 

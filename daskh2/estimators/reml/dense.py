@@ -9,7 +9,7 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from scipy.linalg.blas import dgemm
 
 from daskh2.errors import InputError
-from daskh2.io.relatedness.grm import Grm, triangle_size
+from daskh2.io.triangle import Grm, triangle_size
 
 Array = NDArray[np.float64]
 
@@ -92,7 +92,7 @@ class GrmStack:
 
     def _strips(self) -> Iterator[tuple[slice, list[tuple[int, int]]]]:
         """Runs of packed entries that fit the cache, with each chosen row and its start there."""
-        starts = self.rows * (self.rows + 1) // 2
+        starts = triangle_size(self.rows)
         cuts = np.flatnonzero(np.diff(starts // _STRIP_ENTRIES)) + 1
         for indices in np.split(np.arange(self.n), cuts):
             entries = slice(starts[indices[0]], triangle_size(self.rows[indices[-1]] + 1))

@@ -28,12 +28,16 @@ from daskh2.io.sources import Index, subset
 from daskh2.messages import log, progress
 from daskh2.model import Model
 from daskh2.protocols.cohort import Cohort
-from daskh2.protocols.heritability.implicit_grms import GenotypeTerm, ImplicitGrms, model_matrix
 from daskh2.protocols.heritability.relationships import (
     cohort_bands,
     cohort_grms,
     kinship_model,
     x_coding,
+)
+from daskh2.protocols.heritability.solvers.implicit_grms import (
+    GenotypeTerm,
+    ImplicitGrms,
+    model_matrix,
 )
 from daskh2.protocols.preparation.components import LEAST_MAF
 from daskh2.reductions.blocks import variant_bytes

@@ -1,0 +1,1 @@
+"""Haseman-Elston regression and PCGC: exact and stochastic."""

@@ -1,0 +1,1 @@
+"""Restricted maximum likelihood: exact and stochastic, for one trait and for several."""

@@ -1,0 +1,1 @@
+"""Estimators applied to traits and GRMs that are aligned, giving records."""
