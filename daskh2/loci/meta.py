@@ -24,7 +24,7 @@ from daskh2.loci.findings import Findings
 from daskh2.loci.meta_overlap import estimated_overlap, given_overlap
 from daskh2.loci.meta_studies import Study, Union, load_studies
 from daskh2.messages import log
-from daskh2.protocols.preparation.gwas_traits import as_list, in_threads
+from daskh2.protocols.summary.gwas_traits import as_list, in_threads
 from daskh2.protocols.summary.munge import lambda_gc
 from daskh2.provenance import recorded
 

@@ -17,7 +17,7 @@ from daskh2.io.atomic import StrPath
 from daskh2.io.summary.alleles import Match, Palindromic, Rows, allele_codes, match_variants
 from daskh2.io.summary.sumstats import Sumstats, read_sumstats
 from daskh2.io.variants import ALLELES, LOCUS, has, with_loci
-from daskh2.protocols.preparation.gwas_traits import per_trait
+from daskh2.protocols.summary.gwas_traits import per_trait
 from daskh2.protocols.summary.munge import provenance
 
 Array = NDArray[np.float64]

@@ -17,8 +17,8 @@ from daskh2.loci.estimators.populations import partner_sums, regressions
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource, Window
-from daskh2.protocols.preparation.gwas_traits import TraitOptions, as_list, load_traits, pair_of
 from daskh2.protocols.summary.correlations import GeneticCorrelation, correlation_record, too_few
+from daskh2.protocols.summary.gwas_traits import TraitOptions, as_list, load_traits, pair_of
 from daskh2.protocols.summary.munge import INFO_MIN, MAF_MIN, well_measured, well_sampled
 from daskh2.provenance import recorded
 from daskh2.reductions import ld

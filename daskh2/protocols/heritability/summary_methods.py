@@ -13,7 +13,7 @@ from daskh2.messages import quiet
 from daskh2.protocols.heritability.study import Study
 from daskh2.protocols.ld.ldscore import WINDOW, ldscore
 from daskh2.protocols.ld.tagging import tagging
-from daskh2.protocols.preparation.gwas_traits import PerTrait, as_list, per_trait
+from daskh2.protocols.summary.gwas_traits import PerTrait, as_list, per_trait
 from daskh2.protocols.summary.ldsc import ldsc
 from daskh2.protocols.summary.sumher import sumher
 from daskh2.results import Heritability

@@ -16,7 +16,7 @@ from daskh2.io.chromosomes import ChromosomeList
 from daskh2.io.summary.ldsc import DECIMALS, SCORES, find_files, require_files
 from daskh2.io.text import read_lines
 from daskh2.messages import log, progress
-from daskh2.protocols.preparation.gwas_traits import Trait
+from daskh2.protocols.summary.gwas_traits import Trait
 from daskh2.protocols.summary.ld_reference import Reference, read_beside
 
 Listed = list[tuple[str, list[Path]]]

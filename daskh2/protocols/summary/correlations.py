@@ -9,7 +9,7 @@ import numpy as np
 from daskh2.estimators import ldsc, sumher
 from daskh2.io.summary.sumstats import tally
 from daskh2.messages import log
-from daskh2.protocols.preparation.gwas_traits import Pair, Trait
+from daskh2.protocols.summary.gwas_traits import Pair, Trait
 from daskh2.results import brief
 
 Regression = ldsc.Regression | sumher.Regression

@@ -20,7 +20,9 @@ from daskh2.io.chromosomes import ChromosomeList, parse_list
 from daskh2.io.summary.ldsc import DECIMALS
 from daskh2.io.summary.sumstats import Sumstats
 from daskh2.messages import log
-from daskh2.protocols.preparation.gwas_traits import (
+from daskh2.protocols.summary.cell_types import CellType, read_cell_types, scan_cell_types
+from daskh2.protocols.summary.correlations import GeneticCorrelation, correlation_record, too_few
+from daskh2.protocols.summary.gwas_traits import (
     Pair,
     PerTrait,
     Trait,
@@ -31,8 +33,6 @@ from daskh2.protocols.preparation.gwas_traits import (
     pair_of,
     per_trait,
 )
-from daskh2.protocols.summary.cell_types import CellType, read_cell_types, scan_cell_types
-from daskh2.protocols.summary.correlations import GeneticCorrelation, correlation_record, too_few
 from daskh2.protocols.summary.ld_reference import Reference, load_reference
 from daskh2.protocols.summary.munge import (
     INFO_MIN,

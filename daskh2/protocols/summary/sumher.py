@@ -21,7 +21,8 @@ from daskh2.io.atomic import StrPath
 from daskh2.io.summary.alleles import Rows, match_variants
 from daskh2.io.summary.sumstats import Sumstats
 from daskh2.io.summary.tagging import DECIMALS, Tagging, read_tagging
-from daskh2.protocols.preparation.gwas_traits import (
+from daskh2.protocols.summary.correlations import GeneticCorrelation, correlation_record, too_few
+from daskh2.protocols.summary.gwas_traits import (
     Trait,
     TraitOptions,
     as_list,
@@ -29,7 +30,6 @@ from daskh2.protocols.preparation.gwas_traits import (
     load_traits,
     pair_of,
 )
-from daskh2.protocols.summary.correlations import GeneticCorrelation, correlation_record, too_few
 from daskh2.protocols.summary.munge import INFO_MIN, well_measured, well_sampled
 from daskh2.provenance import recorded
 from daskh2.results import Component, Heritability, Results
