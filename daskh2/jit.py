@@ -6,6 +6,8 @@ from functools import cache, partial
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -16,12 +18,22 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """
     if function is None:
         return partial(kernel, **options)
-    compile_ = numba.njit(nogil=True, cache=True, error_model="numpy", **options)
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     try:
-        return compile_(function)
+        compiled._cache = _QuickCache(function)
     except RuntimeError:
         numba.config.CACHE_DIR = _private_folder().name  # type: ignore[attr-defined]
-        return compile_(function)
+        compiled._cache = _QuickCache(function)
+    return compiled
+
+
+class _QuickCache(FunctionCache):
+    """Loads machine code without first readying the compiler, which imports much of SciPy."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 @cache

@@ -100,7 +100,7 @@ def main() -> None:
     """Run one command and end the process."""
     # A batch system's SIGTERM unwinds like Ctrl-C, so that drafts of outputs are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    gc.set_threshold(200_000)  # the default spends a tenth of a second scanning the imports
+    gc.set_threshold(200_000)  # later imports would otherwise be scanned again and again
     try:
         cli(prog_name="daskh2")
     except SystemExit as stop:

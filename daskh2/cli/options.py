@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from daskh2.cli.startup import import_command
 from daskh2.io.atomic import check_writable
 from daskh2.provenance import Run
 from daskh2.report.text import print_result, write_json
@@ -52,9 +53,6 @@ def command(function: Callable[..., Any]) -> click.Command:
         report: str | None = None,
         **rest: Any,
     ) -> None:
-        if threads:  # these libraries size their pools when they are imported
-            for library in ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "POLARS_MAX"):
-                os.environ[f"{library}_THREADS"] = str(threads)
         for output in filter(None, (json, report, rest.get("out"))):
             check_writable(output)
         _check_distinct(json, report, None if takes_prefix else rest.get("out"), rest)
@@ -67,6 +65,7 @@ def command(function: Callable[..., Any]) -> click.Command:
                 raise click.UsageError(f"--{name.replace('_', '-')} must be a number, not nan.")
         if report and rest.get("profile") is False:  # the page draws the likelihood
             given["profile"] = "first" if "genotypes" in rest else True
+        import_command(function.__name__, given, threads)
         with resources(threads=threads, memory=memory, scheduler=scheduler):
             result = function(**given)
         words = ["daskh2", *click.get_current_context().meta["arguments"]]

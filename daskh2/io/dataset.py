@@ -10,9 +10,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError
+from daskh2.io import text_variables
 from daskh2.io.chromosomes import canonical
 from daskh2.io.samples import Samples
 from daskh2.io.sources import View, genotype_variable, with_view
+from daskh2.io.text_variables import text_columns, text_variable
 
 Array = NDArray[Any]
 
@@ -23,24 +25,22 @@ QC_SUMMARY = "daskh2_qc"
 
 
 def describe(
-    *,
-    source: str,
-    contig_id: Sequence[str],
-    variant_allele: Array,
-    **columns: Array,
+    *, source: str, contig_id: Sequence[str], **columns: Array | pl.Series | pl.DataFrame
 ) -> xr.Dataset:
-    """A Dataset without genotypes, from arrays named ``variant_*`` and ``sample_*``."""
-    arrays = {name: ((name.split("_")[0] + "s",), values) for name, values in columns.items()}
-    others = {
-        "variant_allele": (("variants", "alleles"), variant_allele),
-        "contig_id": (("contigs",), np.array(contig_id, object)),
-    }
-    # fastpath: xarray would otherwise pass every array of strings through pandas.
-    variables = {
-        name: xr.Variable(dims, values, fastpath=True)
-        for name, (dims, values) in (arrays | others).items()
-    }
-    ds = xr.Dataset(variables)
+    """A Dataset without genotypes, from values named ``variant_*`` and ``sample_*``.
+
+    Text may be given as polars columns; ``variant_allele`` has a column for each allele.
+    """
+
+    def variable(name: str, values: Array | pl.Series | pl.DataFrame) -> xr.Variable:
+        dims = (name.split("_")[0] + "s", "alleles")[: len(values.shape)]
+        if isinstance(values, np.ndarray):
+            # fastpath: xarray would otherwise pass every array of strings through pandas.
+            return xr.Variable(dims, values, fastpath=True)
+        return text_variable(dims, pl.DataFrame(values))
+
+    columns["contig_id"] = np.array(contig_id, object)
+    ds = xr.Dataset({name: variable(name, values) for name, values in columns.items()})
     ds.encoding["source"] = source
     return ds
 
@@ -77,10 +77,7 @@ def source_of(ds: xr.Dataset) -> str:
 
 def strings(ds: xr.Dataset, name: str) -> NDArray[np.object_]:
     """A text variable as Python strings, however it is stored."""
-    values = ds[name].values
-    return (np.char.decode(values) if values.dtype.kind == "S" else values).astype(
-        object, copy=False
-    )
+    return text_variables.strings(ds.variables[name])
 
 
 def samples(ds: xr.Dataset) -> Samples:
@@ -88,46 +85,54 @@ def samples(ds: xr.Dataset) -> Samples:
     return Samples.of(list(strings(ds, "sample_id")), families, source=source_of(ds))
 
 
-def variant_ids(ds: xr.Dataset) -> NDArray[np.object_]:
+def variant_ids(ds: xr.Dataset) -> pl.Series:
     """A unique name for each variant: its ID, or its key if the ID is absent or shared.
 
     A variant that repeats an earlier one's key as well has ``_2``, ``_3`` and so on appended.
     """
     ids = given_ids(ds)
-    distinct = set(ids)
-    if len(distinct) == len(ids) and not distinct & NO_ID:
+    unusable = ids.is_in(NO_ID)
+    if ids.hash().n_unique() < len(ids):  # far quicker than comparing the text
+        unusable |= ids.is_duplicated()
+    if not unusable.any():
         return ids
-    unusable = NO_ID | {name for name, count in Counter(ids).items() if count > 1}
-    rows = np.flatnonzero([name in unusable for name in ids])
-    seen = Counter(distinct - unusable)
-    for row, key in zip(rows, variant_keys(ds, rows)):
-        seen[key] += 1
-        ids[row] = key if seen[key] == 1 else f"{key}_{seen[key]}"
-    return ids
+    name = pl.col("name")
+    repeat = pl.int_range(1, pl.len() + 1).over(name, order_by="unusable")
+    return (
+        pl.DataFrame({"name": variant_keys(ds).zip_with(unusable, ids), "unusable": unusable})
+        .select(
+            variant_id=pl.when(repeat > 1).then(pl.format("{}_{}", name, repeat)).otherwise(name)
+        )
+        .to_series()
+    )
 
 
-def given_ids(ds: xr.Dataset) -> NDArray[np.object_]:
+def given_ids(ds: xr.Dataset) -> pl.Series:
     """The variants' IDs as the source has them."""
     if "variant_id" not in ds:
-        return np.full(ds.sizes["variants"], ".", object)
-    return strings(ds, "variant_id").copy()
+        return pl.repeat(".", ds.sizes["variants"], eager=True).alias("variant_id")
+    return text_columns(ds.variables["variant_id"]).to_series().fill_null(".").alias("variant_id")
 
 
-def variant_keys(ds: xr.Dataset, rows: Array, swapped: bool = False) -> list[str]:
-    """``chromosome:position:allele0:allele1`` for the variants at ``rows``."""
-    names = np.array([canonical(name) for name in strings(ds, "contig_id")], object)
-    alleles = strings(ds, "variant_allele")[rows, :2][:, :: -1 if swapped else 1]
-    places = zip(names[ds.variant_contig.values[rows]], ds.variant_position.values[rows].tolist())
-    return [
-        ":".join([name, str(position), *pair])
-        for (name, position), pair in zip(places, alleles.tolist())
-    ]
+def alleles(ds: xr.Dataset) -> pl.DataFrame:
+    """A column for each allele, from allele 0; empty where a variant has fewer."""
+    return text_columns(ds.variables["variant_allele"]).fill_null("")
+
+
+def variant_keys(ds: xr.Dataset, swapped: bool = False) -> pl.Series:
+    """``chromosome:position:allele0:allele1``."""
+    names = pl.Series([canonical(name) for name in strings(ds, "contig_id")])
+    place = names.gather(ds.variant_contig.values), pl.Series(ds.variant_position.values)
+    pair = alleles(ds).get_columns()[:2][:: -1 if swapped else 1]
+    return pl.select(pl.concat_str(*map(pl.lit, (*place, *pair)), separator=":")).to_series()
 
 
 def multiallelic(ds: xr.Dataset) -> NDArray[np.bool_]:
     """Which variants have more than two alleles."""
-    others = strings(ds, "variant_allele")[:, 2:]
-    return ((others != "") & (others != ".")).any(axis=1)
+    found = np.zeros(ds.sizes["variants"], bool)
+    for other in text_columns(ds.variables["variant_allele"][:, 2:]):
+        found |= ~other.fill_null("").is_in(NO_ID).to_numpy()
+    return found
 
 
 def sexes(ds: xr.Dataset) -> NDArray[np.int8]:
@@ -155,11 +160,11 @@ def contigs(chromosome: pl.Series) -> dict[str, Any]:
     return {"contig_id": [name for _, name in first.values()], "variant_contig": contig.to_numpy()}
 
 
-def allele_table(alleles: pl.Series) -> NDArray[np.object_]:
+def allele_table(lists: pl.Series) -> pl.DataFrame:
     """``variant_allele`` from each variant's list of alleles, filled out with empty strings."""
-    width = max(2, int(alleles.list.len().to_numpy().max()))
-    columns = (alleles.list.get(index, null_on_oob=True).fill_null("") for index in range(width))
-    return np.column_stack([column.to_numpy() for column in columns])
+    width = max(2, int(lists.list.len().to_numpy().max()))
+    columns = {str(index): lists.list.get(index, null_on_oob=True) for index in range(width)}
+    return pl.DataFrame(columns).fill_null("")
 
 
 def with_shortcut(ds: xr.Dataset, view: View) -> xr.Dataset:

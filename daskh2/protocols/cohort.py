@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
+import polars as pl
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -262,23 +263,22 @@ def listed_variants(ds: xr.Dataset, ids: StrPath | Sequence[str], required: bool
     either order.
     """
     name = str(ids) if isinstance(ids, str | os.PathLike) else "the list"
-    ids = read_ids(ids).to_list()
-    if required and not ids:
+    listed = read_ids(ids)
+    if required and not len(listed):
         raise InputError(f"There are no variants in {name}: it is empty.")
-    wanted = set(ids) - dataset.NO_ID
+    wanted = listed.filter(~listed.is_in(dataset.NO_ID))
     given, present = dataset.given_ids(ds), dataset.variant_ids(ds)
-    found = np.fromiter(map(wanted.__contains__, present), bool, len(present))
-    if len(keyed := np.flatnonzero(given != present)):
-        wanted |= {each[3:] for each in wanted if str(each).startswith("chr")}
-        keys = [dataset.variant_keys(ds, keyed, swapped) for swapped in (False, True)]
-        for names in (list(given[keyed]), *keys):
-            found[keyed] |= [each in wanted for each in names]
-    if not found.any() and (required or wanted):
+    found = present.is_in(wanted.implode())
+    if (keyed := given != present).any():
+        spellings = pl.concat([wanted, wanted.str.strip_prefix("chr")]).implode()
+        for names in (given, dataset.variant_keys(ds), dataset.variant_keys(ds, swapped=True)):
+            found |= keyed & names.is_in(spellings)
+    if not found.any() and (required or len(wanted)):
         message = (
-            f"No variant of {name} ({examples(ids)}) is in {dataset.source_of(ds)} "
-            f"({examples(present)})."
+            f"No variant of {name} ({examples(listed)}) is in "
+            f"{dataset.source_of(ds)} ({examples(present)})."
         )
         if required:
             raise InputError(message)
         log.warning(message)
-    return found
+    return found.to_numpy(writable=True)

@@ -13,13 +13,16 @@ VARIANT_BYTES = 500
 
 def variant_table(ds: xr.Dataset, chromosome: NDArray[np.object_]) -> pl.DataFrame:
     """The effect allele is the one that dosages count."""
-    alleles = dataset.strings(ds, "variant_allele")
+    contig = ds.variant_contig.values
+    names = np.full(ds.sizes["contigs"], "", object)
+    names[contig] = chromosome
+    other, effect = dataset.alleles(ds)[:, :2]
     return pl.DataFrame(
-        [
-            pl.Series("variant_id", dataset.variant_ids(ds).tolist(), pl.String),
-            pl.Series("chromosome", chromosome.tolist(), pl.String),
-            pl.Series("position", ds.variant_position.values, pl.Int64),
-            pl.Series("effect_allele", alleles[:, 1].tolist(), pl.String),
-            pl.Series("other_allele", alleles[:, 0].tolist(), pl.String),
-        ]
+        {
+            "variant_id": dataset.variant_ids(ds),
+            "chromosome": pl.Series(names.tolist()).gather(contig),
+            "position": pl.Series(ds.variant_position.values, dtype=pl.Int64),
+            "effect_allele": effect,
+            "other_allele": other,
+        }
     )

@@ -91,7 +91,9 @@ def read_pgen(path: str) -> xr.Dataset:
     """Open a ``.pgen`` file with its ``.pvar`` and ``.psam``, or ``.bim`` and ``.fam``."""
     prefix = path.removesuffix(".pgen")
     ds = dataset.describe(source=prefix, **_variants(prefix), **_samples(prefix))
-    n_alleles = np.maximum((ds.variant_allele.values != "").sum(axis=1), 2).astype(np.uint8)
+    n_alleles = np.maximum((dataset.alleles(ds) != "").sum_horizontal().to_numpy(), 2).astype(
+        np.uint8
+    )
     contents = _contents(path)
     source = PgenFile(
         str(Path(path).resolve()), ds.sizes["samples"], n_alleles, bool(contents & _DOSAGE_BITS)
@@ -130,7 +132,7 @@ def _variants(prefix: str) -> dict[str, Any]:
         for column in ("CHROM", "ID", "REF", "ALT")
     )
     variables = dataset.contigs(chromosome) | {
-        "variant_id": name.to_numpy(),
+        "variant_id": name,
         "variant_position": plink.positions(table, table.require("POS")),
         "variant_allele": dataset.allele_table((first + "," + others).str.split(",")),
     }

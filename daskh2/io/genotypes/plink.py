@@ -60,10 +60,10 @@ def bim_variables(bims: Sequence[Table]) -> dict[str, Any]:
             raise bim.error(gaps.arg_max() or 0, "a cell is empty")
     contig, name, allele1, allele0 = pl.concat(bim.cells[:, [0, 1, 4, 5]] for bim in bims)
     return dataset.contigs(contig) | {
-        "variant_id": name.to_numpy(),
+        "variant_id": name,
         "variant_position": np.concatenate([positions(bim, "column 4") for bim in bims]),
         "variant_cm": np.nan_to_num(np.concatenate([bim.numbers("column 3") for bim in bims])),
-        "variant_allele": np.column_stack([allele0.to_numpy(), allele1.to_numpy()]),
+        "variant_allele": pl.DataFrame([allele0, allele1]),
     }
 
 

@@ -62,15 +62,16 @@ def plink_writer(ds: xr.Dataset, out: StrPath, tolerance: float) -> Iterator[Bed
 
 
 def _bim(ds: xr.Dataset) -> pl.DataFrame:
-    alleles = dataset.strings(ds, "variant_allele")
+    allele0, allele1 = dataset.alleles(ds)[:, :2]
     columns = [
-        list(dataset.strings(ds, "contig_id")[ds.variant_contig.values]),
-        [name or "." for name in dataset.given_ids(ds)],
+        pl.Series(list(dataset.strings(ds, "contig_id"))).gather(ds.variant_contig.values),
+        dataset.given_ids(ds).replace("", "."),
         _or_default(ds, "variant_cm", 0),
         ds.variant_position.values,
-        *([allele or "." for allele in alleles[:, index]] for index in (1, 0)),
+        allele1.replace("", "."),
+        allele0.replace("", "."),
     ]
-    return pl.DataFrame(columns, orient="col")
+    return pl.DataFrame({str(index): column for index, column in enumerate(columns)})
 
 
 def _fam(ds: xr.Dataset) -> pl.DataFrame:

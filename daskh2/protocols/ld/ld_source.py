@@ -99,7 +99,7 @@ class LDSource(VariantList):
             raise InputError(f"LD cannot be measured in {n_samples} samples; it needs at least 3.")
         alleles = dataset.strings(ds, "variant_allele")
         columns = {
-            "variant_id": dataset.variant_ids(ds),
+            "variant_id": dataset.variant_ids(ds).to_numpy(),
             "chromosome": cohort.chromosome,
             "position": ds.variant_position.values.astype(np.int64),
             "cm": ds.variant_cm.values if "variant_cm" in ds else np.zeros(len(alleles)),

@@ -72,7 +72,7 @@ class QualityControl:
         samples = _table(*by_sample, FID=ids.family, IID=ids.individual)
         variants = _table(
             *by_variant,
-            variant_id=dataset.variant_ids(ds),
+            variant_id=dataset.variant_ids(ds).to_numpy(),
             chromosome=chromosome,
             position=ds.variant_position.values,
         ).with_columns(pl.col("mendel_errors", "mendel_trios").cast(pl.Int32))
