@@ -4,7 +4,6 @@ Each reader is given a table of variants (``variant_id``, ``chromosome``, ``posi
 values in that table's order.
 """
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
-from daskh2.io.atomic import StrPath
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.regions import inside, read_regions
 from daskh2.io.summary import ldsc
 from daskh2.io.tables import Table, read_table
@@ -54,13 +53,13 @@ def load_annotations(
     """
     named = [
         pair
-        for prefix in listed(options.get("annot"))
+        for prefix in path_list(options.get("annot"))
         for pair in _annot(prefix, variants, unfiltered)
     ]
-    for item in listed(options.get("annot_bed")):
+    for item in path_list(options.get("annot_bed")):
         named.append((_name(item), _inside(read_regions(item, options.get("build")), variants)))
     named += _gene_sets(variants, options)
-    for path in listed(options.get("annot_list")):
+    for path in path_list(options.get("annot_list")):
         named.append((_name(path), read_values(path, variants, default=1)))
     if repeated := [
         name for name, count in Counter(name for name, _ in named).items() if count > 1
@@ -69,10 +68,6 @@ def load_annotations(
     if empty := [name for name, values in named if not values.any()]:
         log.warning(f"No variant lies in the annotation {examples(empty)}.")
     return dict(named)
-
-
-def listed(files: Files) -> Sequence[StrPath]:
-    return [files] if isinstance(files, str | os.PathLike) else files or []
 
 
 def annot_files(prefix: StrPath, variants: pl.DataFrame) -> dict[str | None, Path]:
@@ -203,7 +198,7 @@ def _match(prefix: StrPath, described: pl.DataFrame, variants: pl.DataFrame) -> 
 
 
 def _gene_sets(variants: pl.DataFrame, options: AnnotationOptions) -> Named:
-    if not (paths := listed(options.get("annot_genes"))):
+    if not (paths := path_list(options.get("annot_genes"))):
         return
     if (coordinates := options.get("gene_coordinates")) is None:
         raise InputError("--annot-genes needs --gene-coordinates, a table of GENE CHR START END.")

@@ -18,6 +18,11 @@ _pending: ContextVar[dict[Path, Path] | None] = ContextVar("pending", default=No
 """Inside `one_set`, the finished drafts with their targets."""
 
 
+def path_list(paths: StrPath | Sequence[StrPath] | None) -> list[StrPath]:
+    """An argument that may be one path, several or none."""
+    return [paths] if isinstance(paths, str | os.PathLike) else [] if paths is None else list(paths)
+
+
 def check_writable(path: StrPath) -> None:
     """Refuse an output that could not be written, before the work that leads to it is done."""
     folder = Path(path).absolute().parent

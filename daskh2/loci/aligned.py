@@ -9,8 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
-from daskh2.io.annotations import listed
-from daskh2.io.atomic import StrPath
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.alleles import align
 from daskh2.io.summary.sumstats import Reading, Sumstats, read_sumstats
@@ -166,7 +165,7 @@ def split_inputs(inputs: Inputs) -> tuple[Any, Any]:
 
 def read_studies(sumstats: Paths, require_n: bool, reading: dict[str, Any]) -> list[Sumstats]:
     """Files whose Z scores have signs. An option that is a list has a value for each file."""
-    paths = listed(sumstats)
+    paths = path_list(sumstats)
     if not paths:
         raise InputError("Give at least one file of summary statistics.")
     several = {name: value for name, value in reading.items() if isinstance(value, list | tuple)}

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from daskh2.errors import InputError
-from daskh2.io.annotations import AnnotationOptions, listed, load_annotations
-from daskh2.io.atomic import StrPath
+from daskh2.io.annotations import AnnotationOptions, load_annotations
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.variants import has
 from daskh2.loci.aligned import (
@@ -107,7 +107,7 @@ def finemap(
         raise InputError(f"--method is susie or abf, not '{method}'.")
     where, rest = split_loci(dict(options))
     annotating = {key: rest.pop(key) for key in AnnotationOptions.__annotations__ if key in rest}
-    panels = _panels(panel, len(listed(sumstats)))
+    panels = _panels(panel, len(path_list(sumstats)))
     studies = _load(sumstats, panels, rest, ld_check)
     mapper = Mapper.of(
         studies, Settings(effects, coverage, purity, fit_residual), exact_ld, prior_sd

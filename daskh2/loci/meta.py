@@ -13,7 +13,7 @@ from scipy import special
 
 from daskh2.errors import InputError, examples
 from daskh2.io import chromosomes
-from daskh2.io.atomic import StrPath, check_writable
+from daskh2.io.atomic import StrPath, check_writable, path_list
 from daskh2.io.summary.alleles import Palindromic
 from daskh2.io.summary.sumstats import trait_name
 from daskh2.io.table_writer import write_table
@@ -24,9 +24,9 @@ from daskh2.loci.findings import Findings
 from daskh2.loci.meta_overlap import estimated_overlap, given_overlap
 from daskh2.loci.meta_studies import Study, Union, load_studies
 from daskh2.messages import log
-from daskh2.protocols.summary.gwas_traits import as_list, in_threads
 from daskh2.protocols.summary.munge import lambda_gc
 from daskh2.provenance import recorded
+from daskh2.threads import in_threads
 
 SIGNIFICANT = 5e-8
 
@@ -101,7 +101,7 @@ def meta(
     -------
     A summary, with the table in ``variants``.
     """
-    paths = as_list(sumstats)
+    paths = path_list(sumstats)
     if weights not in (None, "se", "n"):
         raise InputError(f"--weights is se or n, not '{weights}'.")
     if palindromic not in get_args(Palindromic):

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array
-from daskh2.io.atomic import StrPath
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.alleles import match_variants
 from daskh2.io.summary.sumstats import Sumstats, tally
@@ -18,7 +18,7 @@ from daskh2.messages import log
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource, Window
 from daskh2.protocols.summary.correlations import GeneticCorrelation, correlation_record, too_few
-from daskh2.protocols.summary.gwas_traits import TraitOptions, as_list, load_traits, pair_of
+from daskh2.protocols.summary.gwas_traits import TraitOptions, load_traits, pair_of
 from daskh2.protocols.summary.munge import INFO_MIN, MAF_MIN, well_measured, well_sampled
 from daskh2.provenance import recorded
 from daskh2.reductions import ld
@@ -54,7 +54,7 @@ def population_rg(
     info_min, maf_min, n_min, **options
         As for `ldsc`.
     """
-    paths = as_list(sumstats)
+    paths = path_list(sumstats)
     if len(paths) != 2 or not isinstance(panel, list | tuple) or len(panel) != 2:
         raise InputError("Give two files of summary statistics, and a --panel for each.")
     if effects not in ("per-allele", "standardised"):

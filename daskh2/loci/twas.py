@@ -9,8 +9,7 @@ import polars as pl
 
 from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array, Estimate
-from daskh2.io.annotations import listed
-from daskh2.io.atomic import StrPath
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import Index
 from daskh2.io.summary.weights import read_weights
@@ -129,7 +128,7 @@ def _neighbours(aligned: Aligned, typed: Index, rows: Index) -> Index:
 def _read_models(paths: Paths) -> pl.DataFrame:
     """A row for each gene and variant with a weight."""
     parts = []
-    for path in listed(paths):
+    for path in path_list(paths):
         weights, genes = read_weights(path), _genes_of(path)
         if weights.variants["other_allele"].has_nulls():
             raise InputError(f"{path} needs both alleles of every variant: add other_allele.")

@@ -8,12 +8,12 @@ from typing import Any
 
 from daskh2.errors import InputError
 from daskh2.io import dataset
-from daskh2.io.atomic import StrPath
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.messages import quiet
 from daskh2.protocols.heritability.study import Study
 from daskh2.protocols.ld.ldscore import WINDOW, ldscore
 from daskh2.protocols.ld.tagging import tagging
-from daskh2.protocols.summary.gwas_traits import PerTrait, as_list, per_trait
+from daskh2.protocols.summary.gwas_traits import PerTrait, per_trait
 from daskh2.protocols.summary.ldsc import ldsc
 from daskh2.protocols.summary.sumher import sumher
 from daskh2.results import Heritability
@@ -31,7 +31,7 @@ class Summaries:
 
     def fit(self, method: str, study: Study, sex_chr: Any) -> list[Heritability]:
         """A record for each trait, from its own file, by the method's defaults."""
-        paths, traits = as_list(self.sumstats), study.traits
+        paths, traits = path_list(self.sumstats), study.traits
         if len(paths) != len(traits):
             raise InputError(
                 f"--sumstats needs one file for each trait, in their order: {len(traits)}, not "

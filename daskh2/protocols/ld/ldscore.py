@@ -8,8 +8,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError
-from daskh2.io.annotations import GENE_WINDOW_KB, Files, annot_files, listed, load_annotations
-from daskh2.io.atomic import StrPath
+from daskh2.io.annotations import GENE_WINDOW_KB, Files, annot_files, load_annotations
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import subset
 from daskh2.io.summary import ldsc
@@ -89,7 +89,7 @@ def ldscore(
     )
     annotated = _with_base(given, len(source)) if base or not given else given
     inputs = {
-        path.resolve() for each in listed(annot) for path in annot_files(each, variants).values()
+        path.resolve() for each in path_list(annot) for path in annot_files(each, variants).values()
     }
     is_input = Path(f"{out}{ldsc.ANNOTATIONS}.gz").resolve() in inputs
     if is_input and (

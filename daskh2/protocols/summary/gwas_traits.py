@@ -1,22 +1,18 @@
 """GWAS files laid out on the variants of an LD reference, singly and in pairs."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import dataclass
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from daskh2.errors import InputError, examples
 from daskh2.estimators.block_regression import Array, Estimate
 from daskh2.estimators.liability import liability_factor
-from daskh2.io.atomic import StrPath
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.regions import RegionList, inside, looks_human, read_regions
 from daskh2.io.summary.alleles import Codes, Rows, align, allele_codes, is_palindromic, orientation
 from daskh2.io.summary.sumstats import Mask, Sumstats, read_sumstats, trait_name
@@ -25,11 +21,9 @@ from daskh2.io.variants import LOCUS, has, read_ids, with_loci
 from daskh2.messages import log
 from daskh2.protocols.summary.munge import UNUSED_AFTER_FILTERS, cautions, lambda_gc, provenance
 from daskh2.results import Heritability
-from daskh2.runtime import spare_memory, threads
+from daskh2.threads import in_threads
 
 PerTrait = float | Sequence[float | None] | None
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 class TraitOptions(TypedDict, total=False):
@@ -121,22 +115,6 @@ class Pair:
     dropped: dict[str, int]
 
 
-def in_threads(function: Callable[[T], U], items: Sequence[T], each: float = 1) -> list[U]:
-    """``function`` of each item, on as many cores as have room for ``each`` bytes."""
-    if (workers := min(len(items), threads(), int(spare_memory() // each))) < 2:
-        return list(map(function, items))
-    with threadpool_limits(1), ThreadPoolExecutor(workers) as pool:
-        started = [pool.submit(copy_context().run, function, item) for item in items]
-        try:
-            return [future.result() for future in started]
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def as_list(paths: StrPath | Sequence[StrPath]) -> list[StrPath]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-
-
 def per_trait(name: str, values: PerTrait, count: int, shared: bool = True) -> list[float | None]:
     """One value for each trait. If ``shared``, one number may stand for all."""
     listed = list(values) if isinstance(values, Sequence | np.ndarray) else [values]
@@ -154,7 +132,7 @@ def load_traits(
     options: TraitOptions,
 ) -> list[Trait]:
     """Read, ``clean`` and align each file. ``reference`` may wait for its variants to be read."""
-    paths = as_list(paths)
+    paths = path_list(paths)
     if not paths:
         raise InputError("No file of summary statistics was given.")
     given: dict[str, Any] = dict(options)

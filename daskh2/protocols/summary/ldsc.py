@@ -15,7 +15,7 @@ from daskh2.errors import InputError
 from daskh2.estimators import ldsc as estimator
 from daskh2.estimators.block_regression import Array, refuse_collinear
 from daskh2.estimators.ldsc import Design, Regression, Settings
-from daskh2.io.atomic import StrPath
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.chromosomes import ChromosomeList, parse_list
 from daskh2.io.summary.ldsc import DECIMALS
 from daskh2.io.summary.sumstats import Sumstats
@@ -27,8 +27,6 @@ from daskh2.protocols.summary.gwas_traits import (
     PerTrait,
     Trait,
     TraitOptions,
-    as_list,
-    in_threads,
     load_traits,
     pair_of,
     per_trait,
@@ -43,6 +41,7 @@ from daskh2.protocols.summary.munge import (
 )
 from daskh2.provenance import recorded
 from daskh2.results import Component, Heritability, Results
+from daskh2.threads import in_threads
 
 
 @recorded
@@ -111,7 +110,7 @@ def ldsc(
     **options
         How to read the files: see `read_sumstats`. Sample sizes may be given one per file.
     """
-    paths, prefixes = as_list(sumstats), as_list(ld)
+    paths, prefixes = path_list(sumstats), path_list(ld)
     if chr is not None and "ALL" in parse_list(chr):
         chr = None
     if no_intercept:

@@ -17,22 +17,16 @@ from daskh2.errors import InputError
 from daskh2.estimators import sumher as estimator
 from daskh2.estimators.block_regression import Array, block_edges, refuse_collinear
 from daskh2.estimators.sumher import INFLATIONS, Design, Regression
-from daskh2.io.atomic import StrPath
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.summary.alleles import Rows, match_variants
 from daskh2.io.summary.sumstats import Sumstats
 from daskh2.io.summary.tagging import DECIMALS, Tagging, read_tagging
 from daskh2.protocols.summary.correlations import GeneticCorrelation, correlation_record, too_few
-from daskh2.protocols.summary.gwas_traits import (
-    Trait,
-    TraitOptions,
-    as_list,
-    in_threads,
-    load_traits,
-    pair_of,
-)
+from daskh2.protocols.summary.gwas_traits import Trait, TraitOptions, load_traits, pair_of
 from daskh2.protocols.summary.munge import INFO_MIN, well_measured, well_sampled
 from daskh2.provenance import recorded
 from daskh2.results import Component, Heritability, Results
+from daskh2.threads import in_threads
 
 _PAIR_BLOCKS = 200
 
@@ -112,7 +106,7 @@ def sumher(
         return well_sampled(gwas, n_min) if n_min else gwas
 
     with ThreadPoolExecutor(1) as pool:  # reads the tagging while the first GWAS is read
-        loading = pool.submit(copy_context().run, _load_reference, as_list(tagging), alphas)
+        loading = pool.submit(copy_context().run, _load_reference, path_list(tagging), alphas)
         traits = load_traits(sumstats, lambda: loading.result().variants, clean, options)
     reference = loading.result()
 

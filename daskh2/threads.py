@@ -1,0 +1,42 @@
+"""Work on this machine's files and arrays, side by side. Genotypes go through Dask instead."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import cache
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from daskh2.runtime import spare_memory, threads
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def in_threads(
+    function: Callable[[T], U], items: Sequence[T], each: float = 1, held: float = 0
+) -> list[U]:
+    """``function`` of each item, on as many cores as have room for ``each`` bytes beside ``held``."""
+    if (workers := min(len(items), threads(), int(spare_memory(held) // each))) < 2:
+        return list(map(function, items))
+    with threadpool_limits(1), ThreadPoolExecutor(workers) as pool:
+        started = [pool.submit(copy_context().run, function, item) for item in items]
+        try:
+            return [future.result() for future in started]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def meanwhile(function: Callable[[], T], needed: float = 0) -> Iterator[Callable[[], T]]:
+    """Run ``function`` beside the block, which is given the means to wait for its result.
+
+    Without a second core, or ``needed`` bytes for the two, it runs when the result is first wanted.
+    """
+    if threads() < 2 or spare_memory(needed) < 0:
+        yield cache(function)
+        return
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(copy_context().run, function).result
