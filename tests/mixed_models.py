@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from daskh2.io.relatedness.grm import Grm
 from daskh2.io.samples import Samples
+from daskh2.io.triangle import Grm
 
 
 def grm_of(matrix, name="grm", samples=None):

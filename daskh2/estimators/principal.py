@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.estimators.eigen import Array, leading_eigenpairs
-from daskh2.io.relatedness.grm import Grm
+from daskh2.io.triangle import Grm
 from daskh2.runtime import require_memory
 
 _RESIDUAL = 1e-4

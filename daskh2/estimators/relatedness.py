@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.estimators.principal import principal_components
-from daskh2.io.relatedness.grm import Grm, triangle_size
+from daskh2.io.triangle import Grm, triangle_places, triangle_size
 from daskh2.results import Histogram
 from daskh2.runtime import require_memory, spare_memory
 
@@ -114,7 +114,7 @@ def likely_relatives(grm: Grm) -> Relatives:
     ancestry, n = Ancestry.of(*axes, grm.diagonal()), len(grm.samples)
     drawn = np.random.default_rng(0).integers(n, size=(2, _SAMPLED_PAIRS))
     second, first = np.sort(drawn[:, drawn[0] != drawn[1]], axis=0)
-    entries = grm.values[first * (first + 1) // 2 + second].astype(np.float64)
+    entries = grm.values[triangle_places(first, second)].astype(np.float64)
     ancestry = ancestry and ancestry.beyond_noise(ancestry.removed(entries, first, second))
     entries = ancestry.removed(entries, first, second) if ancestry else entries
     return close_pairs(grm, noise_cutoff(entries, n), ancestry)

@@ -4,7 +4,7 @@ import numpy as np
 
 from daskh2.io import packed
 from daskh2.io.packed import Block
-from daskh2.io.relatedness.grm import triangle_size
+from daskh2.io.triangle import triangle_size
 from daskh2.kernels.grm_gaps import called_pairs
 from daskh2.kernels.grm_planes import Triangle
 from daskh2.kernels.panels import Vector

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.io.packed import DOSAGE_OF_CODE, Block
-from daskh2.io.relatedness.grm import triangle_size
+from daskh2.io.triangle import triangle_size
 from daskh2.jit import kernel
 from daskh2.kernels.bitplanes import STRIP, Planes, add_distances
 from daskh2.kernels.panels import (

@@ -11,8 +11,8 @@ from dask.delayed import Delayed
 
 from daskh2 import runtime
 from daskh2.errors import InputError
-from daskh2.io.relatedness.grm import triangle_size
 from daskh2.io.sources import Index
+from daskh2.io.triangle import triangle_row, triangle_size
 from daskh2.kernels.grm import MOST_MISSING, block_sums
 from daskh2.kernels.grm_floats import DEPTH
 from daskh2.kernels.grm_planes import Triangle
@@ -248,7 +248,7 @@ def _memory_plan(
 
 def _bands(start: int, n: int, most_entries: int) -> Iterator[range]:
     while start < n:
-        stop = (math.isqrt(8 * (triangle_size(start) + most_entries) + 1) - 1) // 2
+        stop = triangle_row(triangle_size(start) + most_entries)
         stop = n if stop >= n else min(n, max(start + PANEL, stop - stop % PANEL))
         yield range(start, stop)
         start = stop

@@ -1,17 +1,15 @@
-"""Genomic relationship matrices in memory, and in GCTA's binary files."""
+"""Genomic relationship matrices in GCTA's binary files."""
 
-import math
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
 from daskh2.io.samples import Samples, is_header, samples_of
 from daskh2.io.tables import read_table
+from daskh2.io.triangle import Grm, triangle_row, triangle_size
 
 SUFFIXES = (".grm.bin", ".grm.N.bin", ".grm.id")
 
@@ -19,69 +17,14 @@ _LARGEST = 1e8
 """Beyond any relationship, even if it is a sum over variants and not a mean."""
 
 
-def triangle_size(n: int) -> int:
-    """The entries in the lower triangle of ``n`` samples, which is also where row ``n`` starts."""
-    return n * (n + 1) // 2
+def is_store_name(path: StrPath) -> bool:
+    """Whether a GRM of this name is a Zarr store, and not GCTA's files."""
+    return str(path).rstrip("/").endswith(".zarr")
 
 
-class AnyGrm(Protocol):
-    """What a record says of a GRM, whether it is held or only known by its products."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def n_variants(self) -> int | None: ...
-
-    def diagonal(self) -> NDArray[np.float64]: ...
-
-
-@dataclass(frozen=True)
-class Grm:
-    """A symmetric matrix, held as its lower triangle row by row in float32."""
-
-    name: str
-    samples: Samples
-    values: NDArray[np.float32]
-    n_variants: int | None = None
-    counts: NDArray[np.float32] | None = None
-    """For each pair, the number of variants called in both; laid out like ``values``."""
-
-    def row(self, index: int) -> NDArray[np.float32]:
-        """Entries of sample ``index`` with the samples up to and including itself."""
-        return self.values[triangle_size(index) : triangle_size(index + 1)]
-
-    def diagonal(self) -> NDArray[np.float64]:
-        return self.values[np.cumsum(np.arange(1, len(self.samples) + 1)) - 1].astype(np.float64)
-
-    def square(self, dtype: DTypeLike = np.float64) -> NDArray[np.floating]:
-        """The whole matrix."""
-        n = len(self.samples)
-        matrix = np.zeros((n, n), dtype)
-        for index in range(n):
-            matrix[index, : index + 1] = self.row(index)
-        for start in range(0, n, 128):  # mirrored in strips, which stay in the cache
-            strip = slice(start, start + 128)
-            matrix[:start, strip] = matrix[strip, :start].T
-            matrix[strip, strip] += np.tril(matrix[strip, strip], -1).T
-        return matrix
-
-    def subset(self, rows: NDArray[np.integer]) -> "Grm":
-        """The matrix of the samples at ``rows``, in that order."""
-        if np.array_equal(rows, np.arange(len(self.samples))):
-            return self
-        values, starts = np.empty(triangle_size(len(rows)), np.float32), rows * (rows + 1) // 2
-        ascending = np.all(np.diff(rows) > 0)
-        for index, row in enumerate(rows):
-            partners, out = rows[: index + 1], values[triangle_size(index) :][: index + 1]
-            if ascending:
-                self.row(row).take(partners, out=out, mode="clip")
-            else:
-                place = np.where(
-                    partners <= row, starts[index] + partners, starts[: index + 1] + row
-                )
-                self.values.take(place, out=out, mode="clip")
-        return Grm(self.name, self.samples[rows], values, self.n_variants)
+def is_gcta_prefix(path: StrPath) -> bool:
+    """Whether to look for GCTA's files at ``path``. A store may have been given any name."""
+    return Path(f"{path}.grm.bin").exists() or not (is_store_name(path) or Path(path).is_dir())
 
 
 def read_gcta(prefix: StrPath) -> Grm:
@@ -99,7 +42,7 @@ def read_gcta(prefix: StrPath) -> Grm:
     counts = _map_triangle(counts_path, samples) if counts_path.exists() else None
     if not -_LARGEST < values.min() <= values.max() < _LARGEST:
         place = int(np.argmin(np.abs(values) < _LARGEST))
-        row = (math.isqrt(8 * place + 1) - 1) // 2
+        row = triangle_row(place)
         pair = samples[np.array([row, place - triangle_size(row)])].labels()
         fault = (
             f"{values[place]:g}, which is no relationship"

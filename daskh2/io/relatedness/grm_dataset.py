@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath
-from daskh2.io.relatedness.grm import Grm, triangle_size
 from daskh2.io.samples import Samples
+from daskh2.io.triangle import Grm, triangle_places, triangle_size
 from daskh2.runtime import require_memory
 
 VARIABLE = "stat_genomic_relationship"
@@ -33,8 +33,7 @@ class _Square:
 
     def __getitem__(self, key: tuple[Any, Any]) -> NDArray[np.float32]:
         rows, columns = (np.arange(self.shape[0])[part] for part in key)
-        later = np.maximum.outer(rows, columns)
-        return np.asarray(self.values[later * (later + 1) // 2 + np.minimum.outer(rows, columns)])
+        return np.asarray(self.values[triangle_places(rows[:, None], columns)])
 
 
 def describe_grms(samples: Samples, names: Sequence[str], sizes: Sequence[int]) -> xr.Dataset:

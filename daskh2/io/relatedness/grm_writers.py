@@ -4,7 +4,6 @@ A writer works in a scratch folder, where it also finds how far a killed run had
 publishes the files when the last row is in.
 """
 
-import math
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,10 +14,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.io.atomic import StrPath, atomic
-from daskh2.io.relatedness.grm import SUFFIXES, Grm, triangle_size
+from daskh2.io.relatedness.grm import SUFFIXES
 from daskh2.io.relatedness.grm_dataset import DIMS, VARIABLE, describe_grms
 from daskh2.io.samples import Samples
 from daskh2.io.table_writer import write_draft
+from daskh2.io.triangle import Grm, triangle_row, triangle_size
 from daskh2.io.zarr2 import ArrayWriter, new_store, write_array
 
 Triangles = Sequence[NDArray[np.float32]]
@@ -38,7 +38,7 @@ class GctaWriter:
         self.samples, self.names, self.sizes = samples, names, sizes
         self.files = [folder / f"{index}.bin" for index in range(2 * len(names))]
         entries = min(file.stat().st_size // 4 if file.exists() else 0 for file in self.files)
-        self.first_row = (math.isqrt(8 * entries + 1) - 1) // 2 // TILE * TILE
+        self.first_row = triangle_row(entries) // TILE * TILE
 
     def append(self, rows: range, values: Triangles, counts: Triangles) -> None:
         for path, entries in zip(self.files, [*values, *counts], strict=True):

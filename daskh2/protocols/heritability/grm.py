@@ -8,6 +8,7 @@ import xarray as xr
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath, require_disk
 from daskh2.io.genotypes.formats import Genotypes
+from daskh2.io.relatedness.grm import is_store_name
 from daskh2.io.relatedness.grm_dataset import open_grm_store, to_dataset
 from daskh2.io.relatedness.grm_writers import GctaWriter, ZarrWriter
 from daskh2.io.resume import resumable
@@ -59,7 +60,7 @@ def grm(
     The samples and variants used, with ``stat_genomic_relationship`` on ``samples_0`` and
     ``samples_1``, after ``components`` if there are several.
     """
-    if out is not None and _is_store(out):
+    if out is not None and is_store_name(out):
         check_replaceable(out, overwrite)
     elif out is not None and "://" in str(out):
         raise InputError(f"{out} cannot be written: a GRM at a URL must be a store, NAME.zarr.")
@@ -83,7 +84,7 @@ def grm(
 def _write(
     cohort: Cohort, model: Model, dc: int | None, out: StrPath, overwrite: bool
 ) -> xr.Dataset:
-    samples, kind = cohort.samples, ZarrWriter if _is_store(out) else GctaWriter
+    samples, kind = cohort.samples, ZarrWriter if is_store_name(out) else GctaWriter
     with resumable(out, lambda: [fingerprint(cohort), model, dc]) as workspace:
         if not workspace.is_kept:
             require_disk(out, workspace.folder, 2 * grm_bytes(len(samples), len(model.names)))
@@ -104,7 +105,3 @@ def _write(
     )
     log.info(f"Wrote {files}.")
     return to_dataset(grms)
-
-
-def _is_store(out: StrPath) -> bool:
-    return str(out).rstrip("/").endswith(".zarr")

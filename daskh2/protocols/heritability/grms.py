@@ -16,7 +16,7 @@ from daskh2.estimators.principal import principal_components
 from daskh2.estimators.pruning import unrelated
 from daskh2.estimators.relatedness import USUAL_CUTOFF, Relatives, close_pairs, likely_relatives
 from daskh2.io.atomic import StrPath
-from daskh2.io.relatedness.grm import AnyGrm, Grm, read_gcta
+from daskh2.io.relatedness.grm import is_gcta_prefix, read_gcta
 from daskh2.io.relatedness.kinship import Kinship
 from daskh2.io.samples import SampleList, choose_samples, drop
 from daskh2.io.text import read_lines
@@ -29,6 +29,7 @@ from daskh2.io.traits.phenotypes import (
     load_traits,
 )
 from daskh2.io.traits.sample_data import SampleData
+from daskh2.io.triangle import AnyGrm, Grm
 from daskh2.messages import log
 
 GrmSource = Any
@@ -190,16 +191,11 @@ def add_components(grm: Grm, traits: Sequence[Trait], count: int) -> list[Trait]
 def _open(source: GrmSource) -> list[Grm]:
     if isinstance(source, Grm):
         return [source]
-    if isinstance(source, str | os.PathLike) and not _is_store(source):
+    if isinstance(source, str | os.PathLike) and is_gcta_prefix(source):
         return [read_gcta(source)]
     from daskh2.io.relatedness.grm_dataset import to_grms
 
     return to_grms(source)
-
-
-def _is_store(path: StrPath) -> bool:
-    named = str(path).rstrip("/").endswith(".zarr") or Path(path).is_dir()
-    return named and not Path(f"{path}.grm.bin").exists()
 
 
 def _listed(path: StrPath) -> list[StrPath]:

@@ -10,9 +10,9 @@ from scipy.sparse import csc_array, hstack
 
 from daskh2 import runtime
 from daskh2.errors import InputError
-from daskh2.io.relatedness.grm import Grm, triangle_size
 from daskh2.io.samples import Samples
 from daskh2.io.sources import Index, subset
+from daskh2.io.triangle import Grm, triangle_size
 from daskh2.messages import log
 from daskh2.model import Model, Vector
 from daskh2.protocols.cohort import Cohort
