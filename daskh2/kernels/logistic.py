@@ -1,34 +1,41 @@
 """Logistic regression on each variant and covariates, among the samples called at it.
 
-Newton's method starts from the fit without the variant. Where the likelihood has no maximum
-(separation), Firth's (1993) penalised likelihood takes over. That is the same iteration with h/2 of
-a case and of a control added to each sample, h being its leverage. Samples are held in float32.
+A variant hardly changes the covariates' own information, X'WX. With X scaled to make that the
+identity in the fit without the variant, it stays near s I, where s is the share of the weight that
+is left. So a step of Newton's method needs only X'r and X'Wz, for the residuals r and the variant z:
+
+    a = X'r / s,   u = X'Wz / s,   S = z'Wz - s u'u,   d = (z'r - s u'a) / S.
+
+Then z becomes z - Xu, the log odds gain Xa + dz, and the effect gains d. Once a, u and d vanish, the
+fit is the exact maximum and S the exact information. A variant for which they do not soon vanish
+takes the full method of `newton`.
 """
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+import numba
 import numpy as np
-from numpy.typing import NDArray
+from numba.core import cgutils
 
 from daskh2.io import packed
 from daskh2.jit import kernel
 from daskh2.kernels.linear import COLLINEAR
+from daskh2.kernels.newton import SETTLED, Singles, fit_last, fit_null
 from daskh2.kernels.products import Centred, Matrix, Vector
+from daskh2.kernels.vectors import FLOAT, INT32, INT64, LANES, Value, Vectors, aligned, intrinsic
 
-Singles = NDArray[np.float32]
+_VECTORS = 4
+_TILE = _VECTORS * LANES
+"""The samples that are held in registers."""
 
-_SETTLED, _LONGEST_STEP = 1e-4, 5.0
-"""Changes in any sample's log odds."""
+_MOST_STEPS, _LONGEST_STEP = 8, 2.0
+_APPROXIMATED = 1e-4
+"""The greatest share of S that may rest on s I."""
 
-_LEAST_RATIO = 0.01
-"""A smaller likelihood ratio is too near to rounding to divide by."""
-
-# As plain integers, each would have numba compile `_newton` anew.
-_PLAIN, _FIRTH, _FIRTH_NULL = np.arange(3, dtype=np.int64)
-_MOST_STEPS, _MOST_FIRTH_STEPS = 30, 300
-_CHUNK = 2048
-_CALLS_AT_ONCE = 1 << 18
-_REORDERED = {"reassoc", "contract"}
+_CALLS_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -45,227 +52,167 @@ class LogisticModel:
     @classmethod
     def of(cls, basis: Matrix, status: Vector) -> "LogisticModel":
         design, cases = (np.ascontiguousarray(each, np.float32) for each in (basis.T, status))
-        for method in (_PLAIN, _FIRTH):
-            log_odds = np.full_like(cases, np.log(status.mean() / (1 - status.mean())))
-            if np.isfinite(_newton(design, cases, np.ones_like(cases), log_odds, method)[0]):
-                break
-        return cls(design, cases, log_odds, bool(method == _FIRTH))
+        return cls(design, cases, *fit_null(design, cases))
 
     def fit(self, centred: Centred, squares: Vector) -> Matrix:
         """For each variant: the log odds ratio, its error, the cases, and 1 if the fit is Firth's."""
-        fits = np.empty((len(squares), 4))
-        size = -(-_CALLS_AT_ONCE // centred.n_samples)
+        fits = np.zeros((len(squares), 4))
+        tiles, weight, reach = self._scaled
+        state = aligned((3, len(tiles) * _TILE), np.float32)
         design = np.vstack([self.covariates, self.status])  # the last row is for the variant
+        size = -(-_CALLS_AT_ONCE // centred.n_samples)
         for start in range(0, len(fits), size):
             rows = slice(start, start + size)
-            values = packed.dosages(centred.block[rows], centred.n_samples)
-            values = values - centred.mean[rows, None].astype(np.float32)
-            _fit_variants(
-                values,
-                squares[rows],
-                design,
-                self.status,
-                self.log_odds,
-                self.separated,
-                fits[rows],
-            )
+            dosages = np.ascontiguousarray(packed.dosages(centred.block[rows], centred.n_samples))
+            mean, found = centred.mean[rows].astype(np.float32), fits[rows]
+            _fit(dosages, mean, tiles, weight, reach, self.status, self.log_odds, state, found)
+            found[(squares[rows] == 0) | self.separated, :2] = np.nan
+            for row in np.flatnonzero(np.isnan(found[:, 0]) & (squares[rows] > 0)):
+                called = ~np.isnan(dosages[row])
+                if 0 < found[row, 2] < called.sum():
+                    design[-1] = np.where(called, dosages[row] - mean[row], 0)
+                    found[row, [0, 1, 3]] = fit_last(
+                        design, self.status, np.float32(called), self.log_odds, self.separated
+                    )
         return fits
 
+    @cached_property
+    def _scaled(self) -> tuple[Singles, float, float]:
+        """X as tiles by covariates by samples, the sum of the weights, and X's longest row."""
+        weights = 0.25 / np.cosh(self.log_odds.clip(-40, 40) / 2, dtype=float) ** 2
+        root = np.linalg.qr((self.covariates * np.sqrt(weights)).T, "r")
+        scaled = np.pad(
+            self.covariates.T @ np.linalg.pinv(root), [(0, -len(weights) % _TILE), (0, 0)]
+        )
+        tiles = aligned((len(scaled) // _TILE, len(root), _TILE), np.float32)
+        tiles[:] = scaled.reshape(len(tiles), _TILE, -1).transpose(0, 2, 1)
+        return tiles, weights.sum(), np.linalg.norm(scaled, axis=1).max()
 
-@kernel
-def _fit_variants(
-    values: Singles,
-    squares: Vector,
-    design: Singles,
+
+@kernel(fastmath={"reassoc"})
+def _fit(
+    dosages: Singles,
+    mean: Singles,
+    tiles: Singles,
+    weight: float,
+    reach: float,
     status: Singles,
     start: Singles,
-    separated: bool,
+    state: Singles,
     fits: Matrix,
 ) -> None:
-    called, variant = np.empty_like(status), design[-1]
-    for row in range(len(values)):
+    """Fill in each variant's effect and error, or NaN, and count its cases."""
+    size = tiles.shape[1]
+    step, sums = np.empty((size + 1, 2), np.float32), np.empty((size + 2, 2, LANES), np.float32)
+    z, log_odds, is_case = state[0], state[1], state[2]
+    z[:] = log_odds[:] = np.nan
+    for sample in range(len(status)):
+        is_case[sample] = status[sample]
+    for variant in range(len(dosages)):
+        row, centre, cases = dosages[variant], mean[variant], np.int32(0)
         for sample in range(len(status)):
-            absent = np.isnan(values[row, sample])
-            called[sample], variant[sample] = not absent, 0 if absent else values[row, sample]
-        cases = _dot(called, status)
-        effect, error, firth = np.nan, np.nan, False
-        if squares[row] > 0 and 0 < cases < _dot(called, called):
-            if not separated:
-                effect, error, _ = _newton(design, status, called, start.copy(), _PLAIN)
-            firth = np.isnan(effect)
-            if firth:
-                effect, error = _firth_test(design, status, called, start)
-        fits[row, 0], fits[row, 1], fits[row, 2] = effect, error, cases
-        fits[row, 3] = firth & np.isfinite(effect)
+            z[sample], log_odds[sample] = row[sample] - centre, start[sample]
+            cases = np.int32(cases + (np.isfinite(row[sample]) & (status[sample] > 0)))
+        fits[variant, 0], fits[variant, 1], fits[variant, 2] = np.nan, np.nan, cases
+        step[:] = effect = least = 0.0
+        for _ in range(_MOST_STEPS):
+            sums[:] = 0
+            _sweep(tiles, step, state, sums)
+            share, aa, au, uu = _total(sums, size + 1, 0) / weight, 0.0, 0.0, 0.0
+            for k in range(size):
+                a, u = _total(sums, k, 0) / share, _total(sums, k, 1) / share
+                step[k, 0], step[k, 1] = a, -u
+                aa, au, uu = aa + a * a, au + a * u, uu + u * u
+            least = least or 10 * COLLINEAR * _total(sums, size, 1)
+            information = _total(sums, size, 1) - share * uu
+            step[size, 0] = change = (_total(sums, size, 0) - share * au) / information
+            if not (information > least and abs(change) < _LONGEST_STEP):
+                break
+            effect += change
+            if reach * aa**0.5 + 2 * abs(change) < SETTLED and uu < _APPROXIMATED * information:
+                fits[variant, 0], fits[variant, 1] = effect, information**-0.5
+                break
 
 
-@kernel
-def _firth_test(
-    design: Singles, status: Singles, called: Singles, start: Singles
-) -> tuple[float, float]:
-    """The effect, and the error under which Wald's test gives the penalised likelihood ratio.
+@kernel(fastmath={"reassoc"})
+def _total(sums: Singles, row: int, column: int) -> float:
+    total = np.float32(0)
+    for lane in range(LANES):
+        total += sums[row, column, lane]
+    return np.float64(total)
 
-    The curvature itself would make a variant of one control a significant risk for a rare disease.
+
+@intrinsic
+def _sweep(_typing: Any, tiles: Any, step: Any, state: Any, sums: Any) -> Any:
+    """Take a step, and add up what the next one needs, lane by lane.
+
+    The rows of ``state`` are z (NaN if missing), the log odds and the status. Those of ``step`` are
+    (a, -u) and lastly d; those of ``sums`` are (X'r, X'Wz), then (z'r, z'Wz), then the weight.
     """
-    log_odds = start.copy()
-    null = _newton(design, status, called, log_odds, _FIRTH_NULL)[2]
-    effect, error, best = _newton(design, status, called, log_odds, _FIRTH)
-    ratio = 2 * (best - null)
-    return effect, abs(effect) / np.sqrt(ratio) if ratio > _LEAST_RATIO else error
+    return numba.void(tiles, step, state, sums), _emit_sweep
 
 
-@kernel
-def _newton(
-    design: Singles, status: Singles, called: Singles, log_odds: Singles, method: np.int64
-) -> tuple[float, float, float]:
-    """Move ``log_odds`` to the maximum.
+def _emit_sweep(context: Any, b: Any, signature: Any, args: Any) -> None:
+    v = Vectors(context, b, signature, args)
+    tiles, step, state, sums = v.args
+    n_tiles, size, _ = cgutils.unpack_tuple(b, tiles.shape)
+    zero, length = v.splat(FLOAT(0)), b.mul(n_tiles, INT64(_TILE))
 
-    Gives the last row's effect and its error, and for Firth's the penalised log likelihood; or
-    NaN if there is no maximum.
-    """
-    size, firth = len(design), method != _PLAIN
-    weights, residuals, change = np.empty_like(status), np.empty_like(status), np.empty_like(status)
-    leverage, inverse, score = np.zeros_like(status), np.empty((size, size)), np.empty(size)
-    effect, penalty, first_rank = 0.0, 0.0, 0
-    for iteration in range(_MOST_FIRTH_STEPS if firth else _MOST_STEPS):
-        for stage in range(1 + firth):
-            _weigh(log_odds, status, called, leverage, np.float32(stage), weights, residuals)
-            _information(design, weights, residuals, inverse, score)
-            rank, log_determinant = _invert(inverse)
-            if firth and not stage:
-                penalty = log_determinant / 2
-                _leverage(design, weights, inverse, leverage)
-        first_rank = first_rank if iteration else rank
-        if rank < first_rank or inverse[-1, -1] == 0:
-            break
-        if method == _FIRTH_NULL:  # a Lagrange multiplier, which makes the last row's step zero
-            score[-1] -= _dot(inverse[-1], score) / inverse[-1, -1]
-        change[:] = gain = step = 0.0
-        for row in range(size):
-            step = _dot(inverse[row], score)
-            gain += step * score[row]
-            _add(change, design[row], step)
-        largest = _largest(change, called)
-        if largest < _SETTLED:
-            value = penalty + _log_likelihood(log_odds, status, called) if firth else np.nan
-            return effect + step, np.sqrt(inverse[-1, -1]), value
-        if not firth and largest > 0.1 and gain < 1e-3 * largest**2:
-            break  # the odds still run off, and the likelihood no longer rises
-        share = min(1.0, _LONGEST_STEP / largest)
-        _add(log_odds, change, share)
-        effect += share * step
-    return np.nan, np.nan, np.nan
+    def load(pointer: Value) -> list[Value]:
+        return [v.load(v.at(pointer, index * LANES), FLOAT) for index in range(_VECTORS)]
 
+    def factor(row: Value, column: int) -> Value:
+        return v.splat(b.load(v.at(step.data, row, row, column)))
 
-@kernel
-def _log_likelihood(log_odds: Singles, status: Singles, called: Singles) -> float:
-    total = 0.0
-    for sample in range(len(status)):
-        against = np.float64(log_odds[sample]) * (1 - 2 * status[sample])
-        total -= called[sample] * (max(against, 0) + np.log1p(np.exp(-abs(against))))
-    return total
+    def add_products(row: Value, column: int, left: list[Value], right: list[Value]) -> None:
+        total = b.fmul(left[0], right[0])
+        for pair in zip(left[1:], right[1:]):
+            total = v.call("fmuladd", *pair, total)
+        target = v.at(sums.data, b.mul(row, INT64(2 * LANES)), column * LANES)
+        v.store(b.fadd(v.load(target, FLOAT), total), target)
 
-
-@kernel(fastmath=_REORDERED)
-def _weigh(
-    log_odds: Singles,
-    status: Singles,
-    called: Singles,
-    leverage: Singles,
-    penalty: np.float32,
-    weights: Singles,
-    residuals: Singles,
-) -> None:
-    for sample in range(len(status)):
-        # exp(x) as the 256th power of a short series, which the compiler can vectorise.
-        x = min(max(np.float64(log_odds[sample]), -40.0), 40.0) / 256
-        odds = 1 + x * (
-            1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720)))))
-        )
-        for _ in range(8):
-            odds *= odds
-        healthy, added = 1 / (1 + odds), penalty * leverage[sample]
-        risk = odds * healthy
-        weights[sample] = called[sample] * risk * healthy * (1 + added)
-        residuals[sample] = called[sample] * (status[sample] - risk + added * (0.5 - risk))
+    with cgutils.for_range(b, n_tiles) as tile:
+        first = b.mul(tile.index, INT64(_TILE))
+        covariates = v.at(tiles.data, b.mul(first, size))
+        places = [v.at(state.data, first, *[length] * row) for row in range(3)]
+        slots = [[v.variable(each) for each in load(places[row])] for row in (1, 0)]
+        with cgutils.for_range(b, size) as k:
+            for index, x in enumerate(load(v.at(covariates, b.mul(k.index, INT64(_TILE))))):
+                for column, row in enumerate(slots):
+                    moved = v.call("fmuladd", x, factor(k.index, column), b.load(row[index]))
+                    b.store(moved, row[index])
+        zs, weights, residuals = [], [], []
+        for index, status in enumerate(load(places[2])):
+            z = b.load(slots[1][index])
+            log_odds = v.call("fmuladd", z, factor(size, 0), b.load(slots[0][index]))
+            v.store(z, v.at(places[0], index * LANES))
+            v.store(log_odds, v.at(places[1], index * LANES))
+            odds, called = _exp(v, log_odds), b.fcmp_ordered("ord", z, z)
+            one = v.splat(FLOAT(1))
+            healthy = b.select(called, b.fdiv(one, b.fadd(one, odds)), zero)
+            risk = b.fmul(odds, healthy)
+            zs.append(b.select(called, z, zero))
+            weights.append(b.fmul(risk, healthy))
+            residuals.append(b.select(b.fcmp_ordered(">", status, zero), healthy, b.fneg(risk)))
+        weighted = list(map(b.fmul, weights, zs))
+        with cgutils.for_range(b, size) as k:
+            xs = load(v.at(covariates, b.mul(k.index, INT64(_TILE))))
+            add_products(k.index, 0, xs, residuals)
+            add_products(k.index, 1, xs, weighted)
+        add_products(size, 0, zs, residuals)
+        add_products(size, 1, zs, weighted)
+        add_products(b.add(size, INT64(1)), 0, [one] * _VECTORS, weights)
 
 
-@kernel(fastmath=_REORDERED)
-def _information(
-    design: Singles, weights: Singles, residuals: Singles, information: Matrix, score: Vector
-) -> None:
-    """X'WX and X'r, summed in float32 within a chunk of samples that stays in the cache."""
-    information[:] = score[:] = 0.0
-    weighted = np.empty(_CHUNK, np.float32)
-    for start in range(0, len(weights), _CHUNK):
-        first, length = np.uint64(start), np.uint64(min(_CHUNK, len(weights) - start))
-        for row in range(len(design)):
-            total = np.float32(0)
-            for i in range(length):
-                weighted[i] = design[row, first + i] * weights[first + i]
-                total += design[row, first + i] * residuals[first + i]
-            score[row] += total
-            for column in range(row + 1):
-                total = np.float32(0)
-                for i in range(length):
-                    total += weighted[i] * design[column, first + i]
-                information[column, row] = information[row, column] = (
-                    information[row, column] + total
-                )
-
-
-@kernel
-def _invert(matrix: Matrix) -> tuple[int, float]:
-    """Invert in place; give the rank and log determinant. Rows that earlier ones explain become 0."""
-    size, rank, log_determinant = len(matrix), 0, 0.0
-    least = np.empty(size)
-    for row in range(size):
-        least[row] = COLLINEAR * matrix[row, row] + 1e-30
-    for pivot in range(size):
-        independent = matrix[pivot, pivot] > least[pivot]
-        inverse = 1 / matrix[pivot, pivot] if independent else 0.0
-        rank += independent
-        log_determinant -= np.log(inverse) if independent else 0.0
-        matrix[pivot, pivot] = 1
-        for column in range(size):
-            matrix[pivot, column] *= inverse
-        for row in range(size):
-            if row != pivot:
-                factor, matrix[row, pivot] = matrix[row, pivot], 0
-                for column in range(size):
-                    matrix[row, column] -= factor * matrix[pivot, column]
-    return rank, log_determinant
-
-
-@kernel(fastmath=_REORDERED)
-def _leverage(design: Singles, weights: Singles, inverse: Matrix, leverage: Singles) -> None:
-    """w x' (X'WX)^-1 x for each sample."""
-    leverage[:] = 0
-    for row in range(len(design)):
-        for column in range(row + 1):
-            factor = np.float32(inverse[row, column] * (1 + (column < row)))
-            for i in range(len(weights)):
-                leverage[i] += factor * design[row, i] * design[column, i] * weights[i]
-
-
-@kernel(fastmath=_REORDERED)
-def _dot(one: Singles, other: Singles) -> float:
-    total = 0.0
-    for index in range(len(one)):
-        total += one[index] * other[index]
-    return total
-
-
-@kernel(fastmath=_REORDERED)
-def _add(target: Singles, source: Singles, factor: float) -> None:
-    for index in range(len(target)):
-        target[index] += np.float32(factor) * source[index]
-
-
-@kernel
-def _largest(values: Singles, called: Singles) -> float:
-    """The greatest magnitude. Bits order as magnitudes do, and comparing those vectorises."""
-    bits, largest = values.view(np.int32), np.int32(0)
-    for index in range(len(bits)):
-        largest = max(largest, np.int32(bits[index] & 0x7FFFFFFF * (called[index] > 0)))
-    return float(np.int32(largest).view(np.float32))
+def _exp(v: Vectors, x: Value) -> Value:
+    """exp(x) as 2^k times a series in what is left of x. Beyond 40 either way, and at NaN, it is cut."""
+    b = v.builder
+    for beyond, limit in ((">", v.splat(FLOAT(40))), ("<", v.splat(FLOAT(-40)))):
+        x = b.select(b.fcmp_unordered(beyond, x, limit), limit, x)
+    rounder = v.splat(FLOAT(1.5 * 2**23 + 127))  # adding this leaves k + 127 in the lowest bits
+    biased = v.call("fmuladd", x, v.splat(FLOAT(1 / math.log(2))), rounder)
+    rest = v.call("fmuladd", b.fsub(biased, rounder), v.splat(FLOAT(-math.log(2))), x)
+    series = v.splat(FLOAT(1 / math.factorial(6)))
+    for power in reversed(range(6)):
+        series = v.call("fmuladd", series, rest, v.splat(FLOAT(1 / math.factorial(power))))
+    return b.fmul(series, b.bitcast(b.shl(b.bitcast(biased, v.of(INT32)), v.constant(23)), x.type))
