@@ -1,5 +1,10 @@
-"""SuSiE on a locus of 5,000 variants, and the analyses of loci on a million, whatever the shape."""
+"""The analyses of loci, genes and pairs of traits, with the shape's cohort as the panel.
 
+Two traits each have a strong signal for every 2,000 variants, half of them shared. There is a gene
+for every 65 variants. SuSiE's one locus has 5,000 variants, and its LD matrix grows with the scale.
+"""
+
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,77 +12,157 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from benchmarks import Case
+import daskh2
+from benchmarks import SIZES, Case
 
-SUSIER = """
-arguments <- commandArgs(TRUE)
-z <- read.delim(file.path(arguments[1], "0.tsv"))$Z
-R <- matrix(readBin(file.path(arguments[1], "ld.bin"), "double", length(z)^2), length(z))
-write(susieR::susie_rss(z, R, n = 100000)$pip, arguments[2], 1)
-"""
+Inputs = Mapping[str, Any]
 
+DESCRIBED = ("variant_id", "effect_allele", "other_allele")
+N, N_EQTL = 100_000, 500
 
-def _write_gwas(folder: Path, causal: int) -> None:
-    """Two traits with ``causal`` variants on each chromosome, half of them shared."""
-    from bed_reader import open_bed
-
-    rng, parts = np.random.default_rng(1), []
-    with open_bed(folder / "panel.bed") as bed:
-        for name in dict.fromkeys(bed.chromosome):
-            unit = bed.read(np.s_[:, bed.chromosome == name]).T
-            unit -= np.nanmean(unit, axis=1, keepdims=True)
-            np.nan_to_num(unit, copy=False)
-            unit /= np.linalg.norm(unit, axis=1, keepdims=True).clip(1e-9)
-            z = rng.standard_normal((2, bed.iid_count), np.float32) @ unit.T
-            for index, j in enumerate(rng.choice(len(unit), causal + causal // 2, replace=False)):
-                near, traits = slice(max(j - 2500, 0), j + 2500), [[0, 1], [0], [1]][index % 3]
-                z[traits, near] += (6 + rng.exponential(4)) * (unit[near] @ unit[j])
-            parts.append(z)
-        variants = pl.DataFrame({"SNP": bed.sid, "A1": bed.allele_1, "A2": bed.allele_2})
-    for trait, z in enumerate(np.hstack(parts)):
-        variants.with_columns(Z=z, N=100_000).write_csv(folder / f"{trait}.tsv", separator="\t")
-
-
-def _locus(_: Mapping[str, Any], folder: Path) -> None:
-    import daskh2
-
-    folder.mkdir(parents=True, exist_ok=True)
-    daskh2.simulate(folder / "all", samples=5000, variants=22 * 5000, spacing_kb=0.4)
-    daskh2.convert(
-        folder / "all", folder / "panel.bed", extract=[f"rs{i + 1}" for i in range(5000)]
-    )
-    _write_gwas(folder, 3)
-    daskh2.ld_matrix(folder / "panel").values.tofile(folder / "ld.bin")
-    (folder / "susie.R").write_text(SUSIER)
+R_SCRIPTS = {
+    "susieR": """
+z <- read.delim(given[1])$BETA * sqrt(1e5)
+R <- matrix(readBin(given[2], "double", length(z)^2), length(z))
+write(susieR::susie_rss(z, R, n = 1e5)$pip, given[3], 1)
+""",
+    "coloc": """
+library(data.table)
+both <- merge(fread(given[1]), fread(given[2]), by = "SNP")
+both <- both[fread(given[3], col.names = c("CHR", "SNP", "CM", "BP", "A1", "A2")), on = "SNP"]
+blocks <- fread(given[4], col.names = c("CHR", "start", "end"))
+both[blocks, block := paste(i.CHR, i.start), on = .(CHR, BP > start, BP <= end)]
+trait <- function(id, b, se) list(snp = id, beta = b, varbeta = se^2, type = "quant", sdY = 1)
+test <- function(x, y) as.list(suppressWarnings(coloc::coloc.abf(x, y))$summary)
+fwrite(both[, test(trait(SNP, BETA.x, SE.x), trait(SNP, BETA.y, SE.y)), by = block], given[5])
+""",
+    "SKAT": """
+library(SKAT)
+files <- c(paste0(given[1], c(".bed", ".bim", ".fam")), given[2], paste0(given[3], 1:2))
+do.call(Generate_SSD_SetID, as.list(files))
+y <- read.table(paste0(given[1], ".pheno"))$V3
+null <- SKAT_Null_Model(y ~ 1, Adjustment = FALSE)
+write.csv(SKAT.SSD.All(Open_SSD(files[5], files[6]), null, method = "SKATO")$results, given[3])
+""",
+    "MendelianRandomization": """
+library(MendelianRandomization)
+read <- function(path) subset(data.table::fread(path), SNP %in% readLines(given[3]))
+input <- with(merge(read(given[1]), read(given[2]), by = "SNP"), mr_input(BETA.x, SE.x, BETA.y, SE.y))
+print(list(mr_ivw(input), mr_egger(input), mr_median(input)))
+""",
+}
 
 
-def _genome(_: Mapping[str, Any], folder: Path) -> None:
-    import daskh2
-
-    folder.mkdir(parents=True, exist_ok=True)
-    daskh2.simulate(folder / "panel", samples=2000, variants=1_000_000, spacing_kb=2.8)
-    _write_gwas(folder, 24)
-    table = pl.read_csv(folder / "0.tsv", separator="\t")
+def _write_gwas(folder: Path, panel: Path, causal: int, reach: int) -> None:
+    """The panel's own two GWAS, with ``causal`` signals each that reach so many variants."""
+    rng, source = np.random.default_rng(1), daskh2.open_ld(panel)
+    variants = source.table(*DESCRIBED).rename(dict(zip(DESCRIBED, ("SNP", "A1", "A2"))))
+    z = np.zeros((2, len(source)))
+    for into, found in zip(z, daskh2.gwas(panel, f"{panel}.pheno", mpheno=[1, 2])):
+        own = variants.join(found.statistics, "SNP", "left", maintain_order="left")
+        into[:] = (own["BETA"] / own["SE"]).fill_null(0).fill_nan(0)
+    places = rng.choice(len(source), causal + causal // 2, replace=False)
+    for index, j in enumerate(places):
+        near = np.arange(max(j - reach, 0), min(j + reach, len(source)))
+        ld = source.matrix(near)[j - near[0]]
+        z[np.ix_([[0, 1], [0], [1]][index % 3], near)] += (6 + rng.exponential(4)) * ld
+    folder.mkdir(exist_ok=True)
+    for trait, own in enumerate(z):
+        table = variants.with_columns(BETA=(own * N**-0.5).round(6), SE=round(N**-0.5, 6), N=N)
+        table.write_csv(folder / f"{trait}.tsv", separator="\t")
     table.gather_every(2).write_csv(folder / "half.tsv", separator="\t")
+    variants[places[np.arange(len(places)) % 3 < 2], :1].write_csv(
+        folder / "leads", include_header=False
+    )
 
 
-INPUTS = {"locus": _locus, "genome": _genome}
+def _locus(inputs: Inputs, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    size, whole = round(5000 * inputs["scale"] ** 0.5), folder / "whole" / "panel"
+    daskh2.simulate(whole, samples=5000, variants=22 * size, spacing_kb=0.4, traits=2)
+    daskh2.convert(whole, folder / "panel.bed", extract=[f"rs{i + 1}" for i in range(size)])
+    shutil.copy(f"{whole}.pheno", folder)
+    shutil.rmtree(whole.parent)
+    _write_gwas(folder, folder / "panel", 3, 2500)
 
 
-def _on_genome(name: str, *files: str) -> Case:
-    paths = [f"{{genome}}/{file}.tsv" for file in files]
-    return Case(name, f"{name} {' '.join(paths)} --panel {{genome}}/panel --out {{out}}")
+def _locus_ld(inputs: Inputs, path: Path) -> None:
+    daskh2.ld_matrix(inputs["locus"] / "panel").values.tofile(path)
 
 
-CASES = [
-    Case(
-        "susie",
-        "finemap {locus}/0.tsv --panel {locus}/panel --out {out}",
-        peer="Rscript {locus}/susie.R {locus} {out}",
+def _genes(inputs: Inputs, folder: Path) -> None:
+    """Sets of 30 variants, weights on the same, and 250 cis statistics around one strong eQTL."""
+    rng, source = np.random.default_rng(2), daskh2.open_ld(inputs["bed"])
+    middles, variants = np.arange(125, len(source) - 125, 65), source.table(*DESCRIBED)
+
+    def around(reach: int) -> pl.DataFrame:
+        rows = (middles[:, None] + np.arange(-reach, reach)).ravel()
+        names = "G" + pl.Series(middles.repeat(2 * reach)).cast(str)
+        return variants[rows].select(names.alias("gene"), pl.all())
+
+    folder.mkdir(exist_ok=True)
+    sets = around(15)
+    sets[:, :2].write_csv(folder / "sets", separator="\t", include_header=False)
+    sets.with_columns(weight=rng.normal(size=len(sets))).write_csv(folder / "weights")
+    z = rng.standard_normal((len(middles), 250))
+    for own, j in zip(z, middles):
+        own[95:155] += (6 + rng.exponential(6)) * source.matrix(np.arange(j - 30, j + 30))[30]
+    around(125).with_columns(Z=z.ravel().round(3), N=N_EQTL).write_csv(folder / "eqtl")
+
+
+def _r_scripts(_: Inputs, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for package, script in R_SCRIPTS.items():
+        (folder / f"{package}.R").write_text("given <- commandArgs(TRUE)" + script)
+
+
+def _in_r(package: str, arguments: str) -> str:
+    """The peer's command, if R has its package."""
+    prefix = Path(shutil.which("Rscript") or "/").resolve().parent.parent
+    installed = any(prefix.glob(f"lib*/R/*library/{package}"))
+    return f"Rscript {{r_scripts}}/{package}.R {arguments}" * installed
+
+
+INPUTS = {
+    "locus": _locus,
+    "locus_ld": _locus_ld,
+    "signals": lambda inputs, to: _write_gwas(to, inputs["bed"], inputs["variants"] // 2000, 250),
+    "blocks": "ld-blocks {bed} --out {blocks}",
+    "genes": _genes,
+    "r_scripts": _r_scripts,
+}
+
+ONE, BOTH = "{signals}/0.tsv", "{signals}/0.tsv {signals}/1.tsv"
+PANEL = "--panel {genotypes} --out {out}"
+
+_COMMANDS = {
+    "susie": (
+        "finemap {locus}/0.tsv --panel {locus}/panel --regions 1:1-100000000 --out {out}",
+        _in_r("susieR", "{locus}/0.tsv {locus_ld} {out}"),
     ),
-    _on_genome("finemap", "0"),
-    _on_genome("cojo", "0"),
-    _on_genome("local-h2", "0"),
-    _on_genome("impute", "half"),
-    _on_genome("pleiotropy", "0", "1"),
-]
+    "ld-blocks": ("ld-blocks {genotypes} --out {out}", ""),
+    "finemap": (f"finemap {ONE} {PANEL}", ""),
+    "cojo": (f"cojo {ONE} {PANEL}", ""),
+    "local-h2": (f"local-h2 {ONE} {PANEL}", ""),
+    "impute": (f"impute {{signals}}/half.tsv {PANEL}", ""),
+    "coloc": (
+        f"coloc {BOTH} --regions {{blocks}} --prior-sd 0.15 --no-ld-check {PANEL}",
+        _in_r("coloc", f"{BOTH} {{bed}}.bim {{blocks}} {{out}}"),
+    ),
+    "coloc-susie": (f"coloc {BOTH} --method susie {PANEL}", ""),
+    "pleiotropy": (f"pleiotropy {BOTH} {PANEL}", ""),
+    "gene-test": (
+        "gene-test {genotypes} --pheno {bed}.pheno --sets {genes}/sets --out {out}",
+        _in_r("SKAT", "{bed} {genes}/sets {out}"),
+    ),
+    "twas": (f"twas {ONE} {{genes}}/weights {PANEL}", ""),
+    "smr": (f"smr {ONE} {{genes}}/eqtl {PANEL}", ""),
+    "mr": (
+        f"mr {BOTH} --instruments {{signals}}/leads --out {{out}}",
+        _in_r("MendelianRandomization", f"{BOTH} {{signals}}/leads"),
+    ),
+    "mr-clumped": (f"mr {BOTH} {PANEL}", ""),
+    "population-rg": (f"population-rg {BOTH} --panel {{genotypes}} --panel {{genotypes}}", ""),
+}
+
+CASES = [Case(name, command, peer, shapes=SIZES) for name, (command, peer) in _COMMANDS.items()]
