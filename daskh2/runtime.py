@@ -128,13 +128,15 @@ def _resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def _cgroup_limits(name: str) -> Iterator[list[int]]:
+@cache
+def _cgroup_limits(name: str) -> list[list[int]]:
     """The numbers in the limit file ``name`` of this process's control groups and their parents."""
-    membership = Path("/proc/self/cgroup")
+    membership, limits = Path("/proc/self/cgroup"), []
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, group = line.split(":", 2)
         leaf = Path(group.lstrip("/"))
         for folder in (leaf, *leaf.parents):
             file = Path("/sys/fs/cgroup", controllers, folder, name)
             if file.exists() and "max" not in (fields := file.read_text().split()):
-                yield [int(field) for field in fields]
+                limits.append([int(field) for field in fields])
+    return limits

@@ -11,10 +11,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have the cores
 
 
 @pytest.fixture
-def run(monkeypatch):
+def run():
     """Run a command in this process; it must succeed unless ``fails`` gives part of its error."""
-    for name in ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "POLARS_MAX"):  # --threads sets these
-        monkeypatch.setenv(f"{name}_THREADS", "2")
 
     def run(*arguments, fails=None):
         result = CliRunner().invoke(cli, [str(word) for word in arguments], catch_exceptions=False)

@@ -3,7 +3,7 @@ import pytest
 from reference import COHORT, bed_dosages, dataset_of, random_dosages
 
 import daskh2
-from daskh2.io import packed
+from daskh2.io import dataset, packed
 from daskh2.io.sources import subset, view_of
 from daskh2.reductions.blocks import blocks
 from daskh2.reductions.counts import count_variants
@@ -66,3 +66,23 @@ def test_genotypes_that_a_user_changed_are_the_ones_analysed():
     ds["call_genotype"] = ds.call_genotype.where(ds.sample_sex == 1, -1)
     expected = np.where(ds.sample_sex.values == 1, bed_dosages()[:50], np.nan)
     np.testing.assert_array_equal(read(ds, np.arange(50)), expected)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [{"variants": [5, 2, 2]}, {"variants": slice(9, 2, -2)}, {"variants": [], "alleles": [1, 0]}],
+)
+def test_names_that_are_still_unread_are_indexed_like_arrays(choice):
+    unread = daskh2.open_genotypes(COHORT).isel(choice)
+    loaded = daskh2.open_genotypes(COHORT)[["variant_id", "variant_allele"]].load().isel(choice)
+    assert dataset.given_ids(unread).to_list() == list(loaded.variant_id.values)
+    assert dataset.alleles(unread).rows() == list(map(tuple, loaded.variant_allele.values))
+    np.testing.assert_array_equal(unread.variant_allele.values, loaded.variant_allele.values)
+
+
+def test_a_name_that_the_user_changes_is_the_one_analysed():
+    ds = daskh2.open_genotypes(COHORT)
+    ds.variant_id[0] = "first"
+    ds.variant_allele.values[0] = ["N", "NN"]
+    chosen = daskh2.select(ds, extract=["first"])
+    assert dataset.alleles(chosen).rows() == [("N", "NN")]

@@ -1,8 +1,10 @@
 import platform
+import re
 import subprocess
 import sys
 
 import pytest
+from reference import COHORT
 
 import daskh2
 from daskh2 import runtime
@@ -31,6 +33,14 @@ def test_help_imports_no_numerical_library():
     code = "import sys; from daskh2.cli import cli; cli(['-h'], standalone_mode=False); "
     code += "sys.exit(bool({'numpy', 'polars'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_a_short_job_on_genotypes_imports_no_linear_algebra(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "daskh2", "ld-prune", COHORT, "--out"]
+    for _ in range(2):  # the first may have to compile
+        done = subprocess.run([*command, tmp_path / "kept"], capture_output=True, text=True)
+    assert done.returncode == 0 and "numba" in done.stderr
+    assert not re.findall(r"scipy\.(?:linalg|sparse|special)\.|numpy\.f2py|matplotlib", done.stderr)
 
 
 def test_a_failed_write_keeps_the_old_files_and_leaves_no_others(tmp_path):

@@ -14,6 +14,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from daskh2.cli import commands
+from daskh2.cli.startup import OWN_PROCESS
 from daskh2.errors import InputError
 
 _SUBJECTS = {
@@ -102,7 +103,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(200_000)  # later imports would otherwise be scanned again and again
     try:
-        cli(prog_name="daskh2")
+        cli(prog_name="daskh2", obj=OWN_PROCESS)
     except SystemExit as stop:
         # Outputs are closed by now. Unloading the libraries would add a fifth of a second.
         atexit._run_exitfuncs()

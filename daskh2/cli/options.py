@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from daskh2.cli.startup import import_command
+from daskh2.cli.startup import OWN_PROCESS, import_command
 from daskh2.io.atomic import check_writable
 from daskh2.provenance import Run
 from daskh2.report.text import print_result, write_json
@@ -65,7 +65,8 @@ def command(function: Callable[..., Any]) -> click.Command:
                 raise click.UsageError(f"--{name.replace('_', '-')} must be a number, not nan.")
         if report and rest.get("profile") is False:  # the page draws the likelihood
             given["profile"] = "first" if "genotypes" in rest else True
-        import_command(function.__name__, given, threads)
+        if click.get_current_context().obj is OWN_PROCESS:
+            import_command(function.__name__, given, threads)
         with resources(threads=threads, memory=memory, scheduler=scheduler):
             result = function(**given)
         words = ["daskh2", *click.get_current_context().meta["arguments"]]

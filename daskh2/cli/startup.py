@@ -13,6 +13,9 @@ import lazy_loader
 
 import daskh2
 
+OWN_PROCESS = object()
+"""Click's ``obj`` when the process runs one command and nothing else."""
+
 
 def import_command(name: str, parameters: Collection[str], threads: int | None) -> None:
     """Import the public function ``name``, which is to be called with these parameters."""

@@ -95,6 +95,17 @@ def take_samples(block: Block, columns: NDArray[np.integer]) -> Block:
 
 
 @kernel
+def copy_rows(
+    source: Block, rows: NDArray[np.intp], block: Block, places: NDArray[np.intp]
+) -> None:
+    """``block[places, :width] = source[rows]``, in one copy."""
+    for index in range(len(rows)):
+        row, out = source[rows[index]], block[places[index]]
+        for byte in range(len(row)):
+            out[byte] = row[byte]
+
+
+@kernel
 def _pack(alleles: NDArray[np.int8], block: Block) -> None:
     codes = np.full(4 * block.shape[1], 3, np.uint8)
     fours = codes.view(np.uint32)

@@ -72,7 +72,7 @@ class PackedFiles:
             first, last = int(local[part[0]]), int(local[part[-1]])
             start, stop = (self.header_bytes + row * width for row in (first, last + 1))
             span = _read_span(self.urls[file[part[0]]], start, stop).reshape(-1, width)
-            block[order[part], :width] = span[local[part] - first]
+            packed.copy_rows(span, local[part] - first, block, order[part])
         return packed.pad(block, self.n_samples)
 
 
@@ -182,9 +182,10 @@ def subset(
     """``ds.isel`` by masks or positions that keeps the quick way to the genotypes."""
     chosen = {}
     for dim, choice in (("variants", variants), ("samples", samples)):
-        everything = np.arange(ds.sizes[dim])
-        if choice is not None and not np.array_equal(everything[choice], everything):
-            chosen[dim] = everything[choice]
+        if choice is not None and not (choice.dtype == bool and choice.all()):
+            everything = np.arange(ds.sizes[dim])
+            if not np.array_equal(places := everything[choice], everything):
+                chosen[dim] = places
     view, columns = view_of(ds), chosen.get("samples")
     if not chosen or view is None or (columns is not None and np.any(np.diff(columns) <= 0)):
         return ds.isel(chosen)

@@ -1,6 +1,7 @@
 """Allele counts of every variant."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class VariantCounts:
         """Of allele 1; 0 for a variant without calls."""
         return self.total / np.maximum(2 * self.called, 1)
 
-    @property
+    @cached_property
     def maf(self) -> Vector:
         """The minor allele's frequency, the same to the last bit whichever allele is counted."""
         return np.minimum(self.total, 2 * self.called - self.total) / np.maximum(2 * self.called, 1)
@@ -43,7 +44,7 @@ class VariantCounts:
 
 def count_variants(ds: xr.Dataset) -> VariantCounts:
     sums = map_blocks(ds, "Counting alleles", variant_sums, ds.sizes["samples"])
-    return VariantCounts(*np.concatenate(sums).T.copy())
+    return VariantCounts(*(np.concatenate(columns) for columns in zip(*(each.T for each in sums))))
 
 
 def variant_checksums(ds: xr.Dataset) -> NDArray[np.uint32]:
