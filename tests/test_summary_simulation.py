@@ -11,6 +11,7 @@ import pytest
 import daskh2
 from daskh2.estimators import ldsc, sumher
 from daskh2.estimators.block_regression import block_edges
+from daskh2.estimators.score_regression import Design
 from daskh2.io.summary.ldsc import LDScores, write_ld_scores
 from daskh2.io.summary.tagging import Tagging, write_tagging
 from daskh2.io.table_writer import write_table
@@ -36,6 +37,7 @@ def times(correlation, values):
 
 
 SCORES = times(R**2, np.ones(M))
+DESIGN = Design(SCORES[None], SCORES, np.array([M]))
 
 
 def simulate(rng, n, expected=None):
@@ -51,17 +53,14 @@ def simulate(rng, n, expected=None):
 
 
 def by_ldsc(z, n):
-    design, free = ldsc.Design(SCORES[None], SCORES, np.array([M])), ldsc.Settings()
-    traits = tuple(ldsc.heritability(design, each, n, free) for each in z)
-    shared = ldsc.covariance(design, z, (n, n), traits, free)
-    return traits, shared, traits[0].intercept.value, shared.intercept.value
+    traits = tuple(ldsc.heritability(DESIGN, each, n, ldsc.Settings()) for each in z)
+    return traits, ldsc.covariance(DESIGN, z, (n, n), traits, ldsc.Settings())
 
 
 def by_sumher(z, n):
-    design, edges = sumher.Design(SCORES[None], 1 / SCORES, np.array([M])), block_edges(M, 200)
-    traits = tuple(sumher.heritability(design, each, n, "additive", edges) for each in z)
-    shared = sumher.covariance(design, z, (n, n), traits, edges)
-    return traits, shared, 1 + traits[0].fit.values[0, -1], shared.fit.values[0, -1]
+    edges = block_edges(M, 200)
+    traits = tuple(sumher.heritability(DESIGN, each, n, "additive", edges) for each in z)
+    return traits, sumher.covariance(DESIGN, z, (n, n), traits, edges)
 
 
 @pytest.mark.parametrize("method", [by_ldsc, by_sumher])
@@ -69,7 +68,8 @@ def by_sumher(z, n):
 def test_estimates_are_unbiased_and_their_errors_calibrated(method, n):
     rng, found, errors = np.random.default_rng(n), [], []
     for _ in range(60):
-        (first, second), shared, intercept, overlap = method(simulate(rng, n), np.full(M, float(n)))
+        (first, second), shared = method(simulate(rng, n), np.full(M, float(n)))
+        intercept, overlap = first.intercept.value, shared.intercept.value
         rg = shared.fit.estimate(shared.totals / np.sqrt(first.totals * second.totals))
         found.append([first.total.value, rg.value, second.total.value, intercept, overlap])
         errors.append([first.total.se, rg.se])

@@ -12,7 +12,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.errors import InputError, examples
+from daskh2.errors import InputError
 
 Array = NDArray[np.float64]
 Edges = NDArray[np.intp]
@@ -91,11 +91,6 @@ def block_products(block: Callable[[slice], tuple[Array, Array]], edges: Edges) 
     return np.array(products)
 
 
-def coarse_edges(n_variants: int, n_variables: int) -> Edges:
-    """Blocks for a pass that needs no jackknife: as long as the cache allows."""
-    return np.r_[0 : n_variants : max(2048, 65536 // n_variables), n_variants]
-
-
 def solve(products: Array) -> Array:
     """Regress the last variable on the others, for one matrix of products or a stack of them."""
     gram, moments = products[..., :-1, :-1], products[..., :-1, -1]
@@ -109,17 +104,3 @@ def jackknife(products: Array) -> Fit:
     """The fit to all blocks, and to all but each in turn."""
     total = products.sum(axis=0)
     return Fit(solve(np.concatenate([[total], total - products])), 1 - 1 / len(products))
-
-
-def refuse_collinear(scores: Array, names: list[str], decimals: int, intercept: bool) -> None:
-    """Refuse scores (a row per name) of which some mix is no more than the rounding in their file."""
-    count = scores.shape[1]
-    if count <= len(names) + 2:
-        raise InputError(f"{count} variants are too few for a regression.")
-    means = scores.mean(axis=1) * intercept
-    variances, axes = np.linalg.eigh(scores @ scores.T / count - np.outer(means, means))
-    if variances[0] < max(2 * 100.0**-decimals / 12, 1e-14 * variances[-1]):
-        involved = [name for name, share in zip(names, np.abs(axes[:, 0])) if share > 0.01]
-        if len(involved) == 1:
-            raise InputError(f"The scores of '{involved[0]}' do not vary among these variants.")
-        raise InputError(f"The annotations {examples(involved, 20)} are collinear; leave one out.")

@@ -10,80 +10,16 @@ Each variant is weighted by the inverse of its response's variance and of its ov
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError
-from daskh2.estimators.block_regression import (
-    Array,
-    Edges,
-    Estimate,
-    Fit,
-    block_edges,
-    block_products,
-    coarse_edges,
-    jackknife,
-    solve,
-)
+from daskh2.estimators.block_regression import Array, Edges, Fit, block_edges, jackknife, solve
+from daskh2.estimators.score_regression import Design, Linear, Regression, with_intercept
 
 Variance = Callable[[float, float, Array, slice], Array]
 """Of a block's responses, up to a constant: from the total, the intercept and max(l, 1) / M."""
-
-
-@dataclass(frozen=True)
-class Design:
-    """The regression variants, in genome order."""
-
-    scores: Array
-    """Annotations by variants."""
-    overcounting: Array
-    """Each variant's LD score with the regression variants."""
-    counts: Array
-    """M of each annotation."""
-
-    def take(self, rows: NDArray[np.intp]) -> "Design":
-        return Design(self.scores.take(rows, axis=1), self.overcounting[rows], self.counts)
-
-    @cached_property
-    def summed(self) -> Array:
-        return self.scores[0] if len(self.scores) == 1 else self.scores.sum(axis=0)
-
-    @cached_property
-    def load(self) -> Array:
-        """The share of heritability that each variant tags, for use in weights."""
-        return np.maximum(self.summed, 1) / self.counts.sum()
-
-    @cached_property
-    def credit(self) -> Array:
-        return 1 / np.maximum(self.overcounting, 1)
-
-
-@dataclass(frozen=True)
-class Regression:
-    fit: Fit
-    """Of each tau, then the intercept."""
-    counts: Array
-
-    @property
-    def taus(self) -> Array:
-        return self.fit.values[:, :-1]
-
-    @property
-    def totals(self) -> Array:
-        """The heritability or covariance, and its replicates."""
-        return self.taus @ self.counts
-
-    @property
-    def total(self) -> Estimate:
-        return self.fit.estimate(self.totals)
-
-    @property
-    def intercept(self) -> Estimate:
-        """A fixed one has no SE."""
-        values = self.fit.values[:, -1]
-        return self.fit.estimate(values) if np.ptp(values) else Estimate(values[0], np.nan)
 
 
 @dataclass(frozen=True)
@@ -124,23 +60,6 @@ def covariance(
     limit = settings.two_step
     small = None if limit is None else (z[0] ** 2 < limit) & (z[1] ** 2 < limit)
     return _Problem(design, z[0] * z[1], shared_n, variance).regress(settings, 0, small)
-
-
-def binned(
-    scores: Array, response: Array, fitted: Array, n_bins: int = 25
-) -> dict[str, list[float]]:
-    """The means of the regression's points in bins of about equal size, for a plot."""
-    sample = scores[:: len(scores) // 20_000 + 1]
-    bins = np.zeros(len(scores), np.int8)
-    for edge in np.quantile(sample, np.arange(1, n_bins) / n_bins):
-        bins += scores > edge
-    members = bins.astype(np.intp)
-    sizes = np.bincount(members)
-    means = {
-        name: (np.bincount(members, values)[sizes > 0] / sizes[sizes > 0]).tolist()
-        for name, values in {"ld_score": scores, "observed": response, "fitted": fitted}.items()
-    }
-    return means | {"n_variants": sizes[sizes > 0].tolist()}
 
 
 @dataclass(frozen=True)
@@ -193,21 +112,18 @@ class _Problem:
         later_load: Array | None = None,
     ) -> Fit:
         """Two rounds of reweighting, then the fit. Stratified models keep the first weights."""
-        design, width = self.design, len(self.design.scores)
+        design = self.design
+        model = Linear(design, self.n, 1.0, self.response)
+        if fixed is not None:
+            model = Linear(design, self.n, None, self.response - fixed)
         guess, load = start, design.load
 
-        def block(rows: slice) -> tuple[Array, Array]:
-            variables = np.empty((width + 1 + (fixed is None), rows.stop - rows.start))
-            np.multiply(design.scores[:, rows], self.n[rows], out=variables[:width])
-            variables[width:-1] = 1
-            np.subtract(self.response[rows], fixed or 0, out=variables[-1])
-            return variables, credit[rows] / self.variance(*guess, load[rows], rows)
+        def weights(rows: slice) -> Array:
+            return credit[rows] / self.variance(*guess, load[rows], rows)
 
-        for _ in range(2 if width == 1 else 0):
-            found = solve(block_products(block, coarse_edges(len(self.n), 3)).sum(axis=0))
+        for _ in range(2 if len(design.scores) == 1 else 0):
+            found = solve(model.products(weights).sum(axis=0))
             guess = (found[0] * design.counts[0], found[1] if fixed is None else fixed)
             load = design.load if later_load is None else later_load
-        fit = jackknife(block_products(block, edges))
-        if fixed is None:
-            return fit
-        return Fit(np.column_stack([fit.values, np.full(len(fit.values), fixed)]), fit.spread)
+        fit = jackknife(model.products(weights, edges))
+        return fit if fixed is None else with_intercept(fit, fixed)

@@ -14,20 +14,12 @@ E is linear in (C tau, C - 1 or A), so weighted least squares, iterated, is Fish
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskh2.estimators.block_regression import (
-    Array,
-    Edges,
-    Estimate,
-    Fit,
-    block_products,
-    coarse_edges,
-    jackknife,
-    solve,
-)
+from daskh2.estimators.block_regression import Array, Edges, Estimate, Fit, jackknife, solve
+from daskh2.estimators.score_regression import Design, Linear, Regression, with_intercept
 
 INFLATIONS = ("additive", "multiplicative", "none")
 
@@ -37,76 +29,59 @@ _MOST_ROUNDS, _MOST_HALVINGS = 100, 30
 _H2_TOLERANCE, _LIKELIHOOD_TOLERANCE = 1e-4, 1e-6
 
 
-@dataclass(frozen=True)
-class Design:
-    """The regression variants, in genome order."""
-
-    scores: Array
-    """Categories by variants."""
-    credit: Array
-    """1 / u."""
-    sums: Array
-    """What each category's tau is multiplied by in the heritability."""
+Variance = Callable[[Array, slice], Array]
+"""Of a block's responses, up to a constant, from their fitted values."""
 
 
-@dataclass(frozen=True)
-class Regression:
-    fit: Fit
-    """Of the linear coefficients: one per category, then that of inflation or of sample overlap."""
-    sums: Array
+@dataclass(frozen=True, kw_only=True)
+class Maximum(Regression):
+    """Of one trait's likelihood. The intercept is 1 + A, or C."""
+
     scaling: Array
     """C, for each row of the fit."""
     expected: Array
-    converged: bool
-    log_likelihood: float = math.nan
-
-    @property
-    def taus(self) -> Array:
-        return self.fit.values[:, : len(self.sums)] / self.scaling[:, None]
-
-    @property
-    def totals(self) -> Array:
-        """The heritability or covariance, and its replicates."""
-        return self.taus @ self.sums
-
-    @property
-    def total(self) -> Estimate:
-        return self.fit.estimate(self.totals)
+    log_likelihood: float
 
 
 def heritability(
     design: Design, z: Array, n: Array, inflation: str, edges: Edges | None = None
-) -> Regression:
+) -> Maximum:
     """Maximise the likelihood. SEs are by jackknife over ``edges``, or else from the information."""
-    chisq = _chisq(z)
+    chisq, credit = _chisq(z), design.credit
     extra: Array | float | None = None if inflation == "none" else 1.0
     if inflation == "additive":
-        extra = n * (design.credit.sum() / (n @ design.credit))
-    model = _Linear(design, n, extra, chisq - 1)
+        extra = n * (credit.sum() / (n @ credit))
+    model = Linear(design, n, extra, chisq - 1)
 
     def deviance(excess: Array) -> float:
-        expected = np.maximum(1 + excess, _LEAST)
-        return float(
-            (chisq / expected) @ design.credit + np.log(expected, out=expected) @ design.credit
-        )
+        expected = _expected(excess)
+        return float((chisq / expected) @ credit + np.log(expected, out=expected) @ credit)
 
     def scaling(coefficients: Array) -> Array:
         return 1 + coefficients[..., -1] * (inflation == "multiplicative")
 
-    def variance(excess: Array, _: slice) -> Array:
-        return np.maximum(1 + excess, _LEAST) ** 2
-
-    found, before, converged = model.iterate(variance, scaling, deviance)
+    found, weights, converged = _iterate(
+        model, lambda excess, _: _expected(excess) ** 2, scaling, deviance
+    )
     excess = model.predict(found)
-    expected = np.maximum(1 + excess, _LEAST)
+    expected = _expected(excess)
     if edges is None:
-        curvature = design.credit * (chisq - expected / 2) / expected**3
+        curvature = credit * (chisq - expected / 2) / expected**3
         information = model.products(lambda rows: curvature[rows]).sum(axis=0)[:-1, :-1]
         fit = Fit.of_covariance(found, np.linalg.inv(information))
     else:
-        fit = jackknife(model.products(model.weights(variance, before), edges))
-    log_likelihood = -0.5 * deviance(excess) + _constant(chisq, design.credit)
-    return Regression(fit, design.sums, scaling(fit.values), expected, converged, log_likelihood)
+        fit = jackknife(model.products(weights, edges))
+    fit = with_intercept(fit, 0) if extra is None else fit
+    factors = scaling(fit.values)
+    values = np.column_stack([fit.values[:, :-1] / factors[:, None], 1 + fit.values[:, -1]])
+    return Maximum(
+        replace(fit, values=values),
+        design.counts,
+        converged,
+        scaling=factors,
+        expected=expected,
+        log_likelihood=-0.5 * deviance(excess) + _constant(chisq, credit),
+    )
 
 
 def null_log_likelihood(z: Array, credit: Array, inflation: str) -> float:
@@ -121,20 +96,20 @@ def covariance(
     design: Design,
     z: tuple[Array, Array],
     n: tuple[Array, Array],
-    traits: tuple[Regression, Regression],
+    traits: tuple[Maximum, Maximum],
     edges: Edges,
 ) -> Regression:
     """Regress the product of two traits' Z on the tagging and a constant for sample overlap."""
-    model = _Linear(design, np.sqrt(n[0] * n[1]), 1.0, z[0] * z[1])
+    model = Linear(design, np.sqrt(n[0] * n[1]), 1.0, z[0] * z[1])
     independent = traits[0].expected * traits[1].expected
     scaling = np.sqrt(traits[0].scaling * traits[1].scaling)
 
     def variance(fitted: Array, rows: slice) -> Array:
         return independent[rows] + fitted**2
 
-    found, before, converged = model.iterate(variance, lambda _: scaling[0])
-    fit = jackknife(model.products(model.weights(variance, before), edges))
-    return Regression(fit, design.sums, scaling, model.predict(found), converged)
+    _, weights, converged = _iterate(model, variance, lambda _: scaling[0])
+    fit = jackknife(model.products(weights, edges))
+    return Regression(replace(fit, values=fit.values / scaling[:, None]), design.counts, converged)
 
 
 def peak(alphas: Array, log_likelihoods: Array) -> Estimate:
@@ -157,69 +132,41 @@ def _constant(chisq: Array, credit: Array) -> float:
     return -0.5 * float(np.log(2 * math.pi * chisq) @ credit)
 
 
-@dataclass(frozen=True)
-class _Linear:
-    """The model ``response`` = n * (coefficients . scores) + last coefficient * ``extra``."""
+def _expected(excess: Array) -> Array:
+    return np.maximum(1 + excess, _LEAST)
 
-    design: Design
-    n: Array
-    extra: Array | float | None
-    response: Array
 
-    def predict(self, coefficients: Array) -> Array:
-        fitted = coefficients[: len(self.design.scores)] @ self.design.scores
-        fitted *= self.n
-        if self.extra is not None:
-            fitted += coefficients[-1] * self.extra
-        return fitted
+def _iterate(
+    model: Linear,
+    variance: Variance,
+    scaling: Callable[[Array], Array],
+    deviance: Callable[[Array], float] = lambda _: 0.0,
+) -> tuple[Array, Callable[[slice], Array], bool]:
+    """Reweight and refit from zero, halving any step that raises the deviance.
 
-    def weights(
-        self, variance: Callable[[Array, slice], Array], fitted: Array
-    ) -> Callable[[slice], Array]:
-        return lambda rows: self.design.credit[rows] / variance(fitted[rows], rows)
+    Returns the coefficients, the weights of the last step, and whether both the total and the
+    deviance came to rest.
+    """
+    counts, coefficients = model.design.counts, np.zeros(model.n_coefficients)
+    before = fitted = np.zeros(len(model.n))
+    total, misfit = 0.0, deviance(fitted)
 
-    def products(self, weights: Callable[[slice], Array], edges: Edges | None = None) -> Array:
-        width = len(self.design.scores)
-        height = width + 1 + (self.extra is not None)
-        extra = np.broadcast_to(0 if self.extra is None else self.extra, self.n.shape)
+    def weights(rows: slice) -> Array:
+        return model.design.credit[rows] / variance(before[rows], rows)
 
-        def block(rows: slice) -> tuple[Array, Array]:
-            variables = np.empty((height, rows.stop - rows.start))
-            np.multiply(self.design.scores[:, rows], self.n[rows], out=variables[:width])
-            variables[width:-1] = extra[rows]
-            variables[-1] = self.response[rows]
-            return variables, weights(rows)
-
-        return block_products(block, coarse_edges(len(self.n), height) if edges is None else edges)
-
-    def iterate(
-        self,
-        variance: Callable[[Array, slice], Array],
-        scaling: Callable[[Array], Array],
-        deviance: Callable[[Array], float] = lambda _: 0.0,
-    ) -> tuple[Array, Array, bool]:
-        """Reweight and refit from zero, halving any step that raises the deviance.
-
-        Returns the coefficients, the fitted values that weighted the last step, and whether both
-        the total and the deviance came to rest.
-        """
-        width = len(self.design.scores)
-        coefficients = np.zeros(width + (self.extra is not None))
-        fitted = np.zeros(len(self.n))
-        total, misfit = 0.0, deviance(fitted)
-        for _ in range(_MOST_ROUNDS):
-            before, last_total, last_misfit = fitted, total, misfit
-            step = solve(self.products(self.weights(variance, before)).sum(axis=0)) - coefficients
-            for _ in range(_MOST_HALVINGS):
-                fitted = self.predict(coefficients + step)
-                if (misfit := deviance(fitted)) < last_misfit + _LIKELIHOOD_TOLERANCE:
-                    break
-                step /= 2
-            else:
+    for _ in range(_MOST_ROUNDS):
+        before, last_total, last_misfit = fitted, total, misfit
+        step = solve(model.products(weights).sum(axis=0)) - coefficients
+        for _ in range(_MOST_HALVINGS):
+            fitted = model.predict(coefficients + step)
+            if (misfit := deviance(fitted)) < last_misfit + _LIKELIHOOD_TOLERANCE:
                 break
-            coefficients = coefficients + step
-            total = float(coefficients[:width] @ self.design.sums / scaling(coefficients))
-            gain = (last_misfit - misfit) / 2
-            if abs(total - last_total) < _H2_TOLERANCE and gain < _LIKELIHOOD_TOLERANCE:
-                return coefficients, before, True
-        return coefficients, before, False
+            step /= 2
+        else:
+            break
+        coefficients = coefficients + step
+        total = float(coefficients[: len(counts)] @ counts / scaling(coefficients))
+        gain = (last_misfit - misfit) / 2
+        if abs(total - last_total) < _H2_TOLERANCE and gain < _LIKELIHOOD_TOLERANCE:
+            return coefficients, weights, True
+    return coefficients, weights, False

@@ -17,8 +17,8 @@ from daskh2.loci.estimators.populations import partner_sums, regressions
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource, Window
-from daskh2.protocols.summary.correlations import GeneticCorrelation, correlation_record, too_few
-from daskh2.protocols.summary.gwas_traits import TraitOptions, load_traits, pair_of
+from daskh2.protocols.summary.correlations import GeneticCorrelation, Pair
+from daskh2.protocols.summary.gwas_traits import TraitOptions, load_traits
 from daskh2.protocols.summary.munge import INFO_MIN, MAF_MIN, well_measured, well_sampled
 from daskh2.provenance import recorded
 from daskh2.reductions import ld
@@ -66,8 +66,8 @@ def population_rg(
         return well_sampled(well_measured(gwas, info_min, maf_min), n_min)
 
     first, second = load_traits(paths, lambda: sources[0].table(*DESCRIBED), clean, options)
-    pair, method = pair_of(first, second), f"populations-{effects}"
-    if empty := too_few(method, (first, second), pair):
+    pair, method = Pair.of(first, second), f"populations-{effects}"
+    if empty := pair.too_few(method):
         return Results([empty])
     scores = cross_scores(sources, signs, window, effects == "per-allele")
     *own, shared = regressions(np.array(pair.z), np.array(pair.n), scores[:, pair.rows], len(signs))
@@ -75,7 +75,7 @@ def population_rg(
     for index, fit in enumerate(own, 1):
         details |= fit.intercept.named(f"intercept_{index}")
     details |= shared.intercept.named("cross_intercept")
-    record = correlation_record(method, (first, second), pair, (own[0], own[1]), shared, details)
+    record = pair.record(method, own, shared, details)
     if shared.intercept.value:
         record.flags.append("The two GWAS seem to share people, so an intercept was fitted.")
         log.warning(record.flags[-1])

@@ -9,7 +9,7 @@ import polars as pl
 import daskh2
 from calibration.cells import PREVALENCE, Cell, Design
 from calibration.traits import Array, cohort_of, draw_traits
-from daskh2.estimators import ldsc, sumher
+from daskh2.estimators import ldsc, score_regression, sumher
 from daskh2.estimators.liability import liability_factor
 
 COLUMNS = ("h2", "se", "ci_low", "ci_high", "p_value", "converged", "stand_in")
@@ -50,20 +50,17 @@ def _from_summaries(cell: Cell, traits: Array, seed: int) -> Iterator[tuple[floa
             if cell.method.name == "ldsc":
                 fit = ldsc.heritability(by_ldsc.take(rows), z[rows], n[rows], ldsc.Settings())
             else:
-                design = sumher.Design(
-                    by_sumher.scores[:, rows], by_sumher.credit[rows], by_sumher.sums
-                )
-                fit = sumher.heritability(design, z[rows], n[rows], "additive")
+                fit = sumher.heritability(by_sumher.take(rows), z[rows], n[rows], "additive")
             h2 = fit.total * factor
-            yield h2.value, h2.se, *h2.interval, h2.p_above, getattr(fit, "converged", True), False
+            yield h2.value, h2.se, *h2.interval, h2.p_above, fit.converged, False
 
 
 @lru_cache(maxsize=2)
-def _references(design: Design, seed: int) -> tuple[ldsc.Design, sumher.Design]:
+def _references(design: Design, seed: int) -> list[score_regression.Design]:
     models = cohort_of(design, seed)
     ds, heterozygosity = models.cohort.ds, models.cohort.counts.heterozygosity
     scores = daskh2.ldscore(ds).variant_ld_score.values.T
     tagging = daskh2.tagging(ds).variant_tagging.values.T
     total = models.build("ldak-thin").expected(heterozygosity).sum(keepdims=True)
-    by_ldsc = ldsc.Design(scores, scores[0], np.array([scores.shape[1]]))
-    return by_ldsc, sumher.Design(tagging, by_ldsc.credit, total)
+    both = (scores, np.array([scores.shape[1]])), (tagging, total)
+    return [score_regression.Design(own, scores[0], counts) for own, counts in both]

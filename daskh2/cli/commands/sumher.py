@@ -3,12 +3,9 @@ from typing import Any
 import click
 
 import daskh2
+from daskh2.cli.model_options import number_list
 from daskh2.cli.options import FILE, FRACTION, comma_list, command
 from daskh2.cli.sumstats_options import quality, reading, regression
-
-
-def _floats(context: click.Context, option: click.Parameter, text: str | None) -> Any:
-    return [click.FLOAT(item, option) for item in comma_list(context, option, text) or []]
 
 
 @command
@@ -26,11 +23,21 @@ def _floats(context: click.Context, option: click.Parameter, text: str | None) -
     help="What stands for confounding. [default: additive]",
 )
 @click.option(
-    "--alphas", metavar="A,...", callback=_floats, help="The alpha of each block of categories."
+    "--alphas", metavar="A,...", callback=number_list, help="The alpha of each block of categories."
 )
-@click.option("--cutoff", type=FRACTION, help="Drop variants that explain this much variance.")
+@click.option(
+    "--explained-max",
+    "--cutoff",
+    type=FRACTION,
+    help="Drop variants that explain this much variance.",
+)
 @click.option("--n-blocks", type=click.IntRange(2), help="Take SEs from a jackknife.")
-@click.option("--allow-ambiguous", is_flag=True, help="Keep A/T and C/G variants in pairs.")
+@click.option(
+    "--keep-palindromic",
+    "--allow-ambiguous",
+    is_flag=True,
+    help="Keep A/T and C/G variants in pairs.",
+)
 @regression
 @quality(0, "0")
 @reading(several=True)

@@ -10,13 +10,13 @@ taken as 0, which is much more precise, unless the data clearly say otherwise.
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
 from daskh2.band import Panel
 from daskh2.estimators.block_regression import Array, block_edges, block_products, jackknife, solve
-from daskh2.estimators.ldsc import Design, Regression, Settings, heritability
+from daskh2.estimators.ldsc import Settings, heritability
+from daskh2.estimators.score_regression import Design, Regression, with_intercept
 
 _OVERLAP_Z = 3
 
@@ -63,5 +63,4 @@ def regressions(z: Array, n: Array, scores: Array, n_variants: int) -> list[Regr
     free = Regression(jackknife(products), count)
     if abs(free.intercept.z) > _OVERLAP_Z:
         return [*fits, free]
-    fit = jackknife(products[:, ::2, ::2])
-    return [*fits, Regression(replace(fit, values=np.pad(fit.values, ((0, 0), (0, 1)))), count)]
+    return [*fits, Regression(with_intercept(jackknife(products[:, ::2, ::2]), 0), count)]

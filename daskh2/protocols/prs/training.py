@@ -11,6 +11,7 @@ from daskh2 import runtime
 from daskh2.band import Rows, starts_of
 from daskh2.errors import InputError, examples
 from daskh2.estimators import ldsc
+from daskh2.estimators.score_regression import Design
 from daskh2.io.summary.alleles import align
 from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import ALLELES, LOCUS, has
@@ -172,7 +173,7 @@ def regressed(
     ld_scores = np.maximum(scores[0], 1)
     if len(z) < _VARIANTS_TO_REGRESS * expected.shape[1]:
         return Regression(float(np.sum((z**2 - 1) / n / ld_scores)), flat, ld_scores)
-    design = ldsc.Design(np.ascontiguousarray(scores[1:]), ld_scores, expected.sum(axis=0))
+    design = Design(np.ascontiguousarray(scores[1:]), ld_scores, expected.sum(axis=0))
     fit = ldsc.heritability(design, z, n, ldsc.Settings(intercept=1, n_blocks=20))
     if (h2 := float(fit.total.value)) <= 0:
         return Regression(h2, flat, ld_scores)

@@ -9,8 +9,9 @@ import numpy as np
 
 from daskh2.errors import InputError
 from daskh2.estimators import ldsc as estimator
-from daskh2.estimators.block_regression import Array, refuse_collinear
-from daskh2.estimators.ldsc import Design, Settings
+from daskh2.estimators.block_regression import Array
+from daskh2.estimators.ldsc import Settings
+from daskh2.estimators.score_regression import Design
 from daskh2.io.atomic import StrPath
 from daskh2.io.chromosomes import ChromosomeList
 from daskh2.io.summary.ldsc import DECIMALS, SCORES, find_files, require_files
@@ -89,13 +90,13 @@ def _cell_type(
     rows = trait.rows
     names = [name] + [f"{name} control"] * (sum(len(each[0]) for each in sets) - 1)
     scores = np.empty((len(names) + len(reference.names), len(rows)))
-    for score, into in zip(chain(*(each[1] for each in sets), reference.scores), scores):
+    for score, into in zip(chain(*(each[1] for each in sets), reference.design.scores), scores):
         into[:] = score[rows]
-    counts = np.concatenate([each[2] for each in sets] + [reference.counts])
-    refuse_collinear(scores, names + reference.names, DECIMALS, settings.intercept is None)
-    design = Design(scores, reference.overcounting[rows], counts)
+    counts = np.concatenate([each[2] for each in sets] + [reference.design.counts])
+    design = Design(scores, reference.design.overcounting[rows], counts)
+    design.refuse_collinear(names + reference.names, DECIMALS, settings.intercept is None)
     regression = estimator.heritability(design, trait.z[rows], trait.n[rows], settings)
-    tau = regression.fit.estimate(regression.taus[:, 0]) * trait.scale_factor
+    tau = regression.coefficient(0) * trait.scale_factor
     return CellType(
         trait=trait.name,
         name=name,

@@ -1,18 +1,19 @@
-"""The record of a genetic correlation from summary statistics."""
+"""Pairs of GWAS, and the record of their genetic correlation."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from daskh2.estimators import ldsc, sumher
+from daskh2.estimators.block_regression import Array
+from daskh2.estimators.score_regression import Regression
+from daskh2.io.summary.alleles import Rows, is_palindromic, orientation
 from daskh2.io.summary.sumstats import tally
 from daskh2.messages import log
-from daskh2.protocols.summary.gwas_traits import Pair, Trait
+from daskh2.protocols.summary.gwas_traits import Trait
 from daskh2.results import brief
-
-Regression = ldsc.Regression | sumher.Regression
 
 _FEWEST = 100
 
@@ -47,61 +48,86 @@ class GeneticCorrelation:
         return {name: getattr(self, name) for name in shown.split()}
 
 
-def too_few(method: str, traits: tuple[Trait, Trait], pair: Pair) -> GeneticCorrelation | None:
-    """The empty record of a pair that cannot be fitted, so that it does not stop the others."""
-    if len(pair.rows) >= _FEWEST:
-        return None
-    first, second = (trait.name for trait in traits)
-    flag = f"There is no rg, because only {len(pair.rows)} usable variants are shared."
-    log.warning(f"{first} and {second}: {flag}")
-    return GeneticCorrelation(
-        method=method, trait=first, other_trait=second, n_variants=len(pair.rows), flags=[flag]
-    )
+@dataclass(frozen=True)
+class Pair:
+    """The variants that two traits share, with the second's Z turned to the first's alleles."""
 
+    traits: tuple[Trait, Trait]
+    rows: Rows
+    z: tuple[Array, Array]
+    n: tuple[Array, Array]
+    dropped: dict[str, int]
 
-def correlation_record(
-    method: str,
-    traits: tuple[Trait, Trait],
-    pair: Pair,
-    own: tuple[Regression, Regression],
-    shared: Regression,
-    details: dict[str, Any],
-    converged: bool = True,
-) -> GeneticCorrelation:
-    """Form the correlation within each jackknife replicate of the three regressions."""
-    first, second = own[0].totals, own[1].totals
-    with np.errstate(all="ignore"):
-        scale = np.sqrt(np.where((first > 0) & (second > 0), first * second, np.nan))
-    rg = shared.fit.estimate(shared.totals / scale)
-    flags = [] if converged else ["The fit did not converge."]
-    if math.isnan(rg.value):
-        flags.append("There is no rg, because a heritability is not above 0.")
-    elif math.isnan(rg.se):
-        flags.append("rg has no SE, because a heritability falls below 0 in the jackknife.")
-    if abs(rg.value) > 1:
-        flags.append("rg is outside -1 to 1; the heritabilities are too uncertain.")
-    label = " and ".join(trait.name for trait in traits)
-    if pair.dropped:
-        log.info(f"{label}: kept {len(pair.rows):,} variants. Dropped:{tally(pair.dropped)}")
-    for flag in flags:
-        log.warning(f"{label}: {flag}")
-    covariance = shared.total * math.sqrt(traits[0].scale_factor * traits[1].scale_factor)
-    for index, (trait, regression) in enumerate(zip(traits, own), 1):
-        details = details | (regression.total * trait.scale_factor).named(f"h2_{index}")
-    ci_low, ci_high = rg.interval
-    return GeneticCorrelation(
-        method=method,
-        trait=traits[0].name,
-        other_trait=traits[1].name,
-        rg=rg.value,
-        se=rg.se,
-        ci_low=ci_low,
-        ci_high=ci_high,
-        p_value=rg.p_two_sided,
-        covariance=covariance.value,
-        covariance_se=covariance.se,
-        n_variants=len(pair.rows),
-        converged=converged,
-        flags=flags,
-        details=details | {"dropped": pair.dropped},
-    )
+    @classmethod
+    def of(
+        cls,
+        first: Trait,
+        second: Trait,
+        keep_palindromic: bool = False,
+        product_max: float = math.inf,
+    ) -> "Pair":
+        assert first.alleles is not None and second.alleles is not None
+        signs, product = orientation(second.alleles, first.alleles), np.abs(first.z * second.z)
+        reasons = {"other alleles in the two traits": signs == 0}
+        if not keep_palindromic:
+            reasons["palindromic (A/T or C/G)"] = is_palindromic(first.alleles)
+        reasons[f"product of Z of {product_max:g} or more"] = product >= product_max
+        kept, dropped = ~np.isnan(product), {}
+        for reason, applies in reasons.items():
+            if count := int(np.count_nonzero(kept & applies)):
+                dropped[reason] = count
+                kept &= ~applies
+        rows = np.flatnonzero(kept)
+        z = (first.z[rows], second.z[rows] * signs[rows])
+        return cls((first, second), rows, z, (first.n[rows], second.n[rows]), dropped)
+
+    def too_few(self, method: str) -> GeneticCorrelation | None:
+        """The empty record of a pair that cannot be fitted, so that it does not stop the others."""
+        if len(self.rows) >= _FEWEST:
+            return None
+        flag = f"There is no rg, because only {len(self.rows)} usable variants are shared."
+        return self._record(method, [flag])
+
+    def record(
+        self, method: str, own: Sequence[Regression], shared: Regression, details: dict[str, Any]
+    ) -> GeneticCorrelation:
+        """Form the correlation within each jackknife replicate of the three regressions."""
+        first, second = own[0].totals, own[1].totals
+        with np.errstate(all="ignore"):
+            scale = np.sqrt(np.where((first > 0) & (second > 0), first * second, np.nan))
+        rg = shared.fit.estimate(shared.totals / scale)
+        converged = all(each.converged for each in (*own, shared))
+        flags = [] if converged else ["The fit did not converge."]
+        if math.isnan(rg.value):
+            flags.append("There is no rg, because a heritability is not above 0.")
+        elif math.isnan(rg.se):
+            flags.append("rg has no SE, because a heritability falls below 0 in the jackknife.")
+        if abs(rg.value) > 1:
+            flags.append("rg is outside -1 to 1; the heritabilities are too uncertain.")
+        factors = [trait.scale_factor for trait in self.traits]
+        covariance = shared.total * math.sqrt(math.prod(factors))
+        for index, (regression, factor) in enumerate(zip(own, factors), 1):
+            details = details | (regression.total * factor).named(f"h2_{index}")
+        ci_low, ci_high = rg.interval
+        return self._record(
+            method,
+            flags,
+            rg=rg.value,
+            se=rg.se,
+            ci_low=ci_low,
+            ci_high=ci_high,
+            p_value=rg.p_two_sided,
+            **covariance.named("covariance"),
+            converged=converged,
+            details=details | {"dropped": self.dropped},
+        )
+
+    def _record(self, method: str, flags: list[str], **fields: Any) -> GeneticCorrelation:
+        (first, second), size = (trait.name for trait in self.traits), len(self.rows)
+        if self.dropped:
+            log.info(f"{first} and {second}: kept {size:,} variants. Dropped:{tally(self.dropped)}")
+        for flag in flags:
+            log.warning(f"{first} and {second}: {flag}")
+        return GeneticCorrelation(
+            method=method, trait=first, other_trait=second, n_variants=size, flags=flags, **fields
+        )

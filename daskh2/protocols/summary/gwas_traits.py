@@ -1,29 +1,36 @@
-"""GWAS files laid out on the variants of an LD reference, singly and in pairs."""
+"""GWAS files laid out on the variants of an LD reference, and fitted singly and in pairs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, combinations
 from typing import Any, TypedDict
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from daskh2.errors import InputError, examples
-from daskh2.estimators.block_regression import Array, Estimate
+from daskh2.errors import InputError
+from daskh2.estimators.block_regression import Array
 from daskh2.estimators.liability import liability_factor
+from daskh2.estimators.score_regression import Regression
 from daskh2.io.atomic import StrPath, path_list
-from daskh2.io.regions import RegionList, inside, looks_human, read_regions
-from daskh2.io.summary.alleles import Codes, Rows, align, allele_codes, is_palindromic, orientation
-from daskh2.io.summary.sumstats import Mask, Sumstats, read_sumstats, trait_name
+from daskh2.io.regions import RegionList
+from daskh2.io.summary.alleles import Codes, Rows, align, allele_codes
+from daskh2.io.summary.sumstats import Sumstats, read_sumstats, trait_name
 from daskh2.io.text import parsing_memory
-from daskh2.io.variants import LOCUS, has, read_ids, with_loci
 from daskh2.messages import log
+from daskh2.protocols.summary.left_out import LeftOut
 from daskh2.protocols.summary.munge import UNUSED_AFTER_FILTERS, cautions, lambda_gc, provenance
-from daskh2.results import Heritability
+from daskh2.results import Heritability, Results
+from daskh2.runtime import require_memory
 from daskh2.threads import in_threads
 
 PerTrait = float | Sequence[float | None] | None
+
+_SIZES = ("n", "cases", "controls")
+_REFERENCE_BYTES, _TRAIT_BYTES, _ALIGNING_BYTES, _FITTING_BYTES = 100, 24, 200, 160
+"""For each variant of the reference."""
 
 
 class TraitOptions(TypedDict, total=False):
@@ -75,10 +82,13 @@ class Trait:
     def rows(self) -> Rows:
         return np.flatnonzero(~np.isnan(self.z))
 
-    def record(self, method: str, h2: Estimate, z: Array, n: Array, **fields: Any) -> Heritability:
-        """The record of an estimate on the observed scale, from these regression variants."""
-        chisq, reported = z**2, h2 * self.scale_factor
-        flags = [*fields.pop("flags", ()), *cautions(chisq, n)]
+    def record(
+        self, method: str, fit: Regression, z: Array, n: Array, **fields: Any
+    ) -> Heritability:
+        """The record of a fit on the observed scale, from these regression variants."""
+        h2, chisq, reported = fit.total, z**2, fit.total * self.scale_factor
+        flags = [] if fit.converged else ["The fit did not converge."]
+        flags += [*fields.pop("flags", ()), *cautions(chisq, n)]
         if not 0 <= reported.value <= 1:
             flags.append("h2 is outside 0 to 1; unless its SE is large, check the sample size.")
         for flag in flags:
@@ -96,6 +106,7 @@ class Trait:
             ci_low=ci_low,
             ci_high=ci_high,
             p_value=h2.p_above,
+            converged=fit.converged,
             scale="observed" if self.prevalence is None else "liability",
             prevalence=self.prevalence,
             n_variants=len(z),
@@ -103,16 +114,6 @@ class Trait:
             details=details,
             **fields,
         )
-
-
-@dataclass(frozen=True)
-class Pair:
-    """The variants that two traits share, with the second's Z turned to the first's alleles."""
-
-    rows: Rows
-    z: tuple[Array, Array]
-    n: tuple[Array, Array]
-    dropped: dict[str, int]
 
 
 def per_trait(name: str, values: PerTrait, count: int, shared: bool = True) -> list[float | None]:
@@ -141,7 +142,7 @@ def load_traits(
         per_trait(key, given.pop(key, None), len(paths), shared=False)
         for key in ("prevalence", "sample_prevalence")
     ]
-    exclusions = _Exclusions(**{key: given.pop(key, None) for key in _Exclusions.KEYS})
+    left_out = LeftOut(**{key: given.pop(key, None) for key in LeftOut.KEYS})
 
     def load(index: int) -> Trait:
         own: dict[str, Any] = {key: values[index] for key, values in sizes.items()}
@@ -157,7 +158,7 @@ def load_traits(
         gwas = gwas.reduced_to(gwas.variants.select(pl.exclude(UNUSED_AFTER_FILTERS)), {})
         variants = reference()
         gwas = align(gwas, variants, palindromic="keep", name="the LD reference")
-        gwas = exclusions.apply(gwas, variants)
+        gwas = left_out.apply(gwas, variants)
         gwas.log_counts()
         rows = gwas.variants["row"].to_numpy()
         z, n = np.full((2, len(variants)), np.nan)
@@ -170,26 +171,29 @@ def load_traits(
         details = provenance(gwas) | {"sample_prevalence": fraction}
         return Trait(name, z, n, alleles, prevalence, factor, gwas.flags, details)
 
-    return in_threads(load, range(len(paths)), max(map(parsing_memory, paths)))
+    if len(paths) == 1:
+        return [load(0)]
+    size = len(reference())
+    held = size * (_REFERENCE_BYTES + _TRAIT_BYTES * len(paths))
+    job = f"Holding {len(paths)} traits at {size:,} variants"
+    require_memory(held + size * _FITTING_BYTES, job, "give fewer traits")
+    each = max(size * _ALIGNING_BYTES, *map(parsing_memory, paths))
+    return in_threads(load, range(len(paths)), each, held)
 
 
-def pair_of(first: Trait, second: Trait, keep_palindromic: bool = False) -> Pair:
-    """Line up two traits."""
-    assert first.alleles is not None and second.alleles is not None
-    both = ~(np.isnan(first.z) | np.isnan(second.z))
-    signs = orientation(second.alleles, first.alleles)
-    reasons = {"other alleles in the two traits": both & (signs == 0)}
-    if not keep_palindromic:
-        reasons["palindromic (A/T or C/G)"] = both & (signs != 0) & is_palindromic(first.alleles)
-    rows = np.flatnonzero(both & ~np.any(list(reasons.values()), axis=0))
-    dropped = {
-        reason: int(np.count_nonzero(mask)) for reason, mask in reasons.items() if mask.any()
-    }
-    z = (first.z[rows], second.z[rows] * signs[rows])
-    return Pair(rows, z, (first.n[rows], second.n[rows]), dropped)
-
-
-_SIZES = ("n", "cases", "controls")
+def singly_and_in_pairs(
+    traits: list[Trait],
+    n_scores: int,
+    single: Callable[[int], Iterable[Any]],
+    pair: Callable[[int, int], Iterable[Any]],
+) -> Results[Any]:
+    """The records of each trait and then of each pair, from functions of their indices."""
+    size, indices = len(traits[0].z), range(len(traits))
+    held = size * (_REFERENCE_BYTES + 8 * n_scores + _TRAIT_BYTES * len(traits))
+    each = size * (_FITTING_BYTES + 8 * n_scores)
+    jobs = [partial(single, index) for index in indices]
+    jobs += [partial(pair, *both) for both in combinations(indices, 2)]
+    return Results(chain(*in_threads(lambda job: job(), jobs, each, held)))
 
 
 def _scale(
@@ -210,64 +214,3 @@ def _scale(
             "or 0.5 if N is an effective size."
         )
     return liability_factor(prevalence, fraction), fraction
-
-
-class _Exclusions:
-    """The variants that the user, or the default, leaves out of the regression."""
-
-    KEYS = ("extract", "exclude", "exclude_regions", "build", "keep_mhc")
-
-    def __init__(
-        self,
-        extract: StrPath | Sequence[str] | None,
-        exclude: StrPath | Sequence[str] | None,
-        exclude_regions: RegionList | None,
-        build: str | None,
-        keep_mhc: bool | None,
-    ) -> None:
-        self.extract = None if extract is None else read_ids(extract)
-        self.exclude = None if exclude is None else read_ids(exclude)
-        self.regions = read_regions(exclude_regions or [], build)
-        self.keep_mhc = keep_mhc
-
-    def apply(self, gwas: Sumstats, reference: pl.DataFrame) -> Sumstats:
-        rows = gwas.variants["row"]
-
-        def listed(ids: pl.Series) -> pl.Series:
-            names = (gwas.variants["variant_id"], reference["variant_id"][rows])
-            return names[0].is_in(ids.implode()) | names[1].is_in(ids.implode())
-
-        reasons: dict[str, Mask] = {}
-        if self.extract is not None:
-            reasons["not in --extract"] = ~listed(self.extract)
-        if self.exclude is not None:
-            reasons["in --exclude"] = excluded = listed(self.exclude)
-            if len(self.exclude) and not excluded.any():
-                gwas = gwas.flagged(
-                    f"It has no variant of --exclude ({examples(self.exclude[:4])})."
-                )
-        reference = with_loci(reference)
-        own = not has(reference, *LOCUS)
-        loci = with_loci(gwas.variants) if own else reference
-        if not has(loci, *LOCUS):
-            if len(self.regions):
-                raise InputError(
-                    f"Neither {gwas.path} nor the LD reference has positions, so regions cannot be "
-                    "found. List their variants for --exclude instead."
-                )
-            if not self.keep_mhc:
-                gwas = gwas.flagged(
-                    "Without positions the MHC cannot be found. In human data, list its variants "
-                    "for --exclude, or use a GWAS file that has positions."
-                )
-            return gwas.without(reasons)
-
-        def within(regions: pl.DataFrame) -> NDArray[np.bool_]:
-            found = inside(regions, loci["chromosome"], loci["position"])
-            return found if own else found[rows.to_numpy()]
-
-        if len(self.regions):
-            reasons["in --exclude-regions"] = within(self.regions)
-        if not self.keep_mhc and looks_human(loci):
-            reasons["in the MHC"] = within(read_regions("mhc"))
-        return gwas.without(reasons)

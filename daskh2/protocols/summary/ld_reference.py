@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
 from daskh2.estimators.block_regression import Array
+from daskh2.estimators.score_regression import Design
 from daskh2.io.atomic import StrPath
 from daskh2.io.chromosomes import ChromosomeList, parse_list, sort_key
 from daskh2.io.regions import looks_human
@@ -20,24 +23,41 @@ from daskh2.io.variants import has
 from daskh2.messages import log
 from daskh2.protocols.summary.annotation_overlap import Overlap, read_overlap
 
+_BINS = 25
+
 
 @dataclass(frozen=True)
 class Reference:
     variants: pl.DataFrame
     """In genome order."""
     names: list[str]
-    scores: Array
-    """Annotations by variants."""
-    counts: Array
+    design: Design
     plain: Array
     """The LD score with all variants."""
-    overcounting: Array
     overlap: Overlap | None
     description: str
     """In words, the variants that heritability refers to."""
     flags: list[str]
     last_file: int | None
     """The last chromosome, if the files stop short of 22 without the user's saying so."""
+
+    @cached_property
+    def _bins(self) -> NDArray[np.uint8]:
+        sample = self.plain[:: len(self.plain) // 20_000 + 1]
+        bins = np.zeros(len(self.plain), np.uint8)
+        for edge in np.quantile(sample, np.arange(1, _BINS) / _BINS):  # quicker than a search
+            bins += self.plain > edge
+        return bins
+
+    def binned(self, rows: Rows, **values: Array) -> dict[str, list[float]]:
+        """For a plot, the means of ``values`` in bins of LD score that are about equally full."""
+        bins = self._bins[rows].astype(np.intp)
+        sizes = np.bincount(bins)
+        means = {
+            name: (np.bincount(bins, each)[sizes > 0] / sizes[sizes > 0]).tolist()
+            for name, each in ({"ld_score": self.plain[rows]} | values).items()
+        }
+        return means | {"n_variants": sizes[sizes > 0].tolist()}
 
     def check_covers(self, gwas: Sumstats) -> None:
         """Refuse a GWAS whose chromosomes show that the last files are missing."""
@@ -110,10 +130,8 @@ def load_reference(
     description += "" if all_variants else " with MAF above 5%"
     if chromosomes and not whole:
         description += f" on chromosomes {','.join(parse_list(chromosomes))}"
-    overcounting = plain if overcounting is None else overcounting
-    return Reference(
-        variants, names, scores, counts, plain, overcounting, overlap, description, flags, last
-    )
+    design = Design(scores, plain if overcounting is None else overcounting, counts)
+    return Reference(variants, names, design, plain, overlap, description, flags, last)
 
 
 def read_beside(

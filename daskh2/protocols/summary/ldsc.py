@@ -2,34 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
 from typing import Any, Unpack
 
 import numpy as np
 
 from daskh2.errors import InputError
 from daskh2.estimators import ldsc as estimator
-from daskh2.estimators.block_regression import Array, refuse_collinear
-from daskh2.estimators.ldsc import Design, Regression, Settings
+from daskh2.estimators.ldsc import Settings
+from daskh2.estimators.score_regression import Linear, Regression
 from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.chromosomes import ChromosomeList, parse_list
+from daskh2.io.summary.alleles import Rows
 from daskh2.io.summary.ldsc import DECIMALS
 from daskh2.io.summary.sumstats import Sumstats
 from daskh2.messages import log
 from daskh2.protocols.summary.cell_types import CellType, read_cell_types, scan_cell_types
-from daskh2.protocols.summary.correlations import GeneticCorrelation, correlation_record, too_few
+from daskh2.protocols.summary.correlations import GeneticCorrelation, Pair
 from daskh2.protocols.summary.gwas_traits import (
-    Pair,
     PerTrait,
     Trait,
     TraitOptions,
     load_traits,
-    pair_of,
     per_trait,
+    singly_and_in_pairs,
 )
 from daskh2.protocols.summary.ld_reference import Reference, load_reference
 from daskh2.protocols.summary.munge import (
@@ -41,7 +38,7 @@ from daskh2.protocols.summary.munge import (
 )
 from daskh2.provenance import recorded
 from daskh2.results import Component, Heritability, Results
-from daskh2.threads import in_threads
+from daskh2.threads import meanwhile
 
 
 @recorded
@@ -124,35 +121,30 @@ def ldsc(
     scan = None if cell_types is None else read_cell_types(cell_types, chr)
 
     def clean(gwas: Sumstats) -> Sumstats:
-        loading.result().check_covers(gwas)
+        loaded().check_covers(gwas)
         if gwas.munged:
             return gwas if n_min is None else well_sampled(gwas, n_min)
         return well_sampled(only_plain_snps(well_measured(gwas, info_min, maf_min)), n_min)
 
     load = partial(load_reference, prefixes, weights, frq, chr, all_variants, disjoint, not scan)
-    with ThreadPoolExecutor(1) as pool:  # reads the reference while the first GWAS is read
-        loading = pool.submit(copy_context().run, load)
-        traits = load_traits(paths, lambda: loading.result().variants, clean, options)
-    reference = loading.result()
+    with meanwhile(load) as loaded:
+        traits = load_traits(paths, lambda: loaded().variants, clean, options)
+    reference = loaded()
     stratified = len(reference.names) > 1 or scan is not None
     traits = [_capped(trait, chisq_max, stratified) for trait in traits]
-    design = Design(reference.scores, reference.overcounting, reference.counts)
     if scan is not None:
         return Results(scan_cell_types(scan, traits, settings, reference, chr, all_variants))
     run = {"ld": prefixes, "weights": weights, "two_step": two_step, "n_blocks": n_blocks}
 
-    def single(index: int) -> Heritability:
-        return _heritability(traits[index], reference, design, settings[index], run)
+    def single(index: int) -> list[Heritability]:
+        return [_heritability(traits[index], reference, settings[index], run)]
 
-    def correlation(indices: tuple[int, int]) -> GeneticCorrelation:
-        first, second = indices
-        pair = _within(pair_of(traits[first], traits[second]), product_max)
-        every = (settings[first], settings[second], Settings(cross_intercept, two_step, n_blocks))
-        return _correlation((traits[first], traits[second]), pair, reference, design, every, run)
+    def correlation(first: int, second: int) -> list[GeneticCorrelation]:
+        pair = Pair.of(traits[first], traits[second], product_max=product_max)
+        every = [settings[first], settings[second], Settings(cross_intercept, two_step, n_blocks)]
+        return [pair.too_few("ldsc") or _correlation(pair, reference, every, run)]
 
-    indices = range(len(traits))
-    singles = in_threads(single, indices)
-    return Results([*singles, *in_threads(correlation, list(combinations(indices, 2)))])
+    return singly_and_in_pairs(traits, len(reference.names), single, correlation)
 
 
 def _capped(trait: Trait, chisq_max: float | None, stratified: bool) -> Trait:
@@ -167,32 +159,22 @@ def _capped(trait: Trait, chisq_max: float | None, stratified: bool) -> Trait:
     return replace(trait, z=np.where(above, np.nan, trait.z), details=trait.details | details)
 
 
-def _within(pair: Pair, product_max: float) -> Pair:
-    if product_max == math.inf:
-        return pair
-    keep = np.abs(pair.z[0] * pair.z[1]) < product_max
-    dropped = pair.dropped | {f"product of Z of {product_max:g} or more": int((~keep).sum())}
-    z, n = ((first[keep], second[keep]) for first, second in (pair.z, pair.n))
-    return Pair(pair.rows[keep], z, n, dropped)
-
-
 def _heritability(
-    trait: Trait, reference: Reference, design: Design, settings: Settings, run: dict[str, Any]
+    trait: Trait, reference: Reference, settings: Settings, run: dict[str, Any]
 ) -> Heritability:
     rows = trait.rows
-    design, z, n = design.take(rows), trait.z[rows], trait.n[rows]
-    refuse_collinear(design.scores, reference.names, DECIMALS, settings.intercept is None)
+    design, z, n = reference.design.take(rows), trait.z[rows], trait.n[rows]
+    design.refuse_collinear(reference.names, DECIMALS, settings.intercept is None)
     regression = estimator.heritability(design, z, n, settings)
     intercept, excess = regression.intercept, float(z @ z) / len(z) - 1
     fitted = excess > 0 and settings.intercept is None
     ratio = replace(intercept, value=intercept.value - 1) * (1 / excess if fitted else math.nan)
-    points = _points(regression, design, reference.plain[rows], z**2, n)
+    points = _points(reference, rows, Linear(design, n, 1.0, z**2), regression)
     return trait.record(
         "ldsc",
-        regression.total,
+        regression,
         z,
         n,
-        converged=True,
         components=_components(regression, reference, trait.scale_factor),
         variants=reference.description,
         flags=reference.flags,
@@ -200,56 +182,45 @@ def _heritability(
     )
 
 
-def _points(
-    regression: Regression, design: Design, plain: Array, response: Array, n: Array
-) -> dict[str, Any]:
-    fitted = regression.intercept.value + n * (regression.taus[0] @ design.scores)
-    return {"regression_points": estimator.binned(plain, response, fitted)}
+def _correlation(
+    pair: Pair, reference: Reference, settings: list[Settings], run: dict[str, Any]
+) -> GeneticCorrelation:
+    design = reference.design.take(pair.rows)
+    first, second = map(partial(estimator.heritability, design), pair.z, pair.n, settings)
+    shared = estimator.covariance(design, pair.z, pair.n, (first, second), settings[2])
+    model = Linear(design, np.sqrt(pair.n[0] * pair.n[1]), 1.0, pair.z[0] * pair.z[1])
+    details = shared.intercept.named("intercept") | {"mean_z1z2": model.response.mean()}
+    details |= first.intercept.named("intercept_1") | second.intercept.named("intercept_2") | run
+    details |= _points(reference, pair.rows, model, shared)
+    return pair.record("ldsc", (first, second), shared, details)
+
+
+def _points(reference: Reference, rows: Rows, model: Linear, fitted: Regression) -> dict[str, Any]:
+    line = model.predict(fitted.fit.values[0])
+    return {"regression_points": reference.binned(rows, observed=model.response, fitted=line)}
 
 
 def _components(regression: Regression, reference: Reference, factor: float) -> list[Component]:
     """Each annotation's heritability is that of its members, whatever else they belong to."""
-    estimate, overlap, counts = regression.fit.estimate, reference.overlap, reference.counts
+    estimate, overlap, counts = regression.fit.estimate, reference.overlap, regression.counts
     if len(counts) == 1:
         total = regression.total * factor
         return [Component(name=reference.names[0], h2=total.value, se=total.se)]
-    components = []
-    for index, name in enumerate(reference.names):
-        tau = estimate(regression.taus[:, index]) * factor
+
+    def component(index: int, name: str) -> Component:
+        tau = regression.coefficient(index) * factor
         details = tau.named("coefficient") | {"coefficient_z": tau.z}
-        component = Component(name=name, h2=math.nan, se=math.nan, details=details)
-        components.append(component)
         if overlap is None or not overlap.binary[index] or not counts[index]:
-            continue
-        inner, outside = overlap.products[index], overlap.size - counts[index]
-        h2, portion = regression.taus @ inner, counts[index] / overlap.size
-        share = estimate(h2 / regression.totals)
-        component.h2, component.se = vars(estimate(h2) * factor).values()
-        details |= {"share_of_variants": portion} | share.named("share")
-        details |= (share * (1 / portion)).named("enrichment") | {"enrichment_p": math.nan}
+            return Component(name=name, h2=math.nan, se=math.nan, details=details)
+        h2, outside = regression.taus @ overlap.products[index], overlap.size - counts[index]
+        details |= regression.enrichment(h2, counts[index] / overlap.size)
+        details["enrichment_p"] = math.nan
         if outside > 1e-3 * overlap.size:
             from scipy.special import stdtr
 
             gap = estimate(h2 / counts[index] - (regression.totals - h2) / outside)
             details["enrichment_p"] = 2 * stdtr(len(h2) - 1, -abs(gap.z))
-    return components
+        own = estimate(h2) * factor
+        return Component(name=name, h2=own.value, se=own.se, details=details)
 
-
-def _correlation(
-    traits: tuple[Trait, Trait],
-    pair: Pair,
-    reference: Reference,
-    design: Design,
-    settings: tuple[Settings, Settings, Settings],
-    run: dict[str, Any],
-) -> GeneticCorrelation:
-    if empty := too_few("ldsc", traits, pair):
-        return empty
-    design = design.take(pair.rows)
-    first, second = map(partial(estimator.heritability, design), pair.z, pair.n, settings)
-    shared = estimator.covariance(design, pair.z, pair.n, (first, second), settings[2])
-    product, n = pair.z[0] * pair.z[1], np.sqrt(pair.n[0] * pair.n[1])
-    details: dict[str, Any] = shared.intercept.named("intercept") | {"mean_z1z2": product.mean()}
-    details |= first.intercept.named("intercept_1") | second.intercept.named("intercept_2") | run
-    details |= _points(shared, design, reference.plain[pair.rows], product, n)
-    return correlation_record("ldsc", traits, pair, (first, second), shared, details)
+    return [component(*each) for each in enumerate(reference.names)]
