@@ -143,7 +143,7 @@ def test_sgkit_opens_our_store_and_we_open_its_datasets(store, bed, tmp_path):
     np.testing.assert_array_equal(counts[:, 1], np.nansum(DOSAGES, axis=1))
     np.testing.assert_array_equal(analysed(ours), DOSAGES)
 
-    from sgkit.io.genotypes.plink import read_plink
+    from sgkit.io.plink import read_plink
 
     theirs = read_plink(path=bed, bim_sep="\t", fam_sep=" ")
     sgkit.save_dataset(theirs, tmp_path / "theirs.zarr")

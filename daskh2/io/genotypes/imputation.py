@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
@@ -24,6 +23,8 @@ def with_imputed(ds: xr.Dataset) -> xr.Dataset:
     fields = [name for name in _DOSAGE_FIELDS if name in ds and ds[name].size]
     if "call_dosage" in ds or not fields or ds[fields[0]].dtype.kind != "f":
         return ds
+    import dask.array as da
+
     field = da.asarray(ds[fields[0]].data)
     operands = [field, "vsk"[: field.ndim]]
     if "call_genotype" in ds:

@@ -15,13 +15,12 @@ from numpy.typing import NDArray
 from daskh2 import runtime
 from daskh2.io import dataset, packed
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes.store import PACKED_COPY, chunk_digest, list_files
+from daskh2.io.genotypes.store import CALLS, MASK, PACKED_COPY, PHASED, chunk_digest
 from daskh2.io.packed import Block
 from daskh2.io.sources import genotype_variable, view_of
 from daskh2.io.zarr2 import COMPACT, ArrayWriter, Checksums, new_store, write_array, writer_for
+from daskh2.io.zarr_reader import list_files
 from daskh2.jit import kernel
-
-CALLS, MASK, PHASED = "call_genotype", "call_genotype_mask", "call_genotype_phased"
 
 _STRIP_BYTES = 64 << 20
 _CALLS_PER_CHUNK = 4_096_000
@@ -114,7 +113,7 @@ def store_writer(ds: xr.Dataset, out: StrPath) -> Iterator[tuple[StoreWriter, Ch
         yield StoreWriter(arrays, sizes["variants"], copied), checksums
         if PACKED_COPY in arrays:
             notes["copy_is_exact"] = viewed == CALLS and PHASED not in copied
-            notes["calls_digest"] = chunk_digest(list_files(url), CALLS)
+            notes["calls_digest"] = chunk_digest(list_files(url)[0][CALLS])
             notes["checksums"] = checksums
 
 
