@@ -12,10 +12,20 @@ def variant_sums(block: Block, n_samples: int) -> NDArray[np.float64]:
     """For each variant: the samples called, the sum of their dosages and of the squares."""
     if is_packed(block):
         return _variant_sums(block.view(np.uint64), n_samples)
-    called = ~np.isnan(block)
-    values = np.where(called, block, 0)
-    squares = np.einsum("ij,ij->i", values, values, dtype=np.float64)
-    return np.column_stack([called.sum(axis=1), values.sum(axis=1, dtype=np.float64), squares])
+    return _dosage_sums(np.ascontiguousarray(block))
+
+
+@kernel(fastmath={"reassoc"})
+def _dosage_sums(dosages: Block) -> NDArray[np.float64]:
+    sums = np.empty((len(dosages), 3))
+    for variant in range(len(dosages)):
+        row, called, total, squares = dosages[variant], 0, 0.0, 0.0
+        for sample in range(len(row)):
+            absent = np.isnan(row[sample])
+            value = 0.0 if absent else np.float64(row[sample])
+            called, total, squares = called + (not absent), total + value, squares + value * value
+        sums[variant, 0], sums[variant, 1], sums[variant, 2] = called, total, squares
+    return sums
 
 
 @kernel

@@ -45,7 +45,7 @@ def spread_along_samples(_typing: Any, tile: Any, homozygotes: Any, panel: Any) 
             with cgutils.for_range_slice(b, INT64(0), INT64(WIDTH), INT64(LANES)) as (first, _):
                 rows = (_row(v, tile, b.add(first, INT64(lane))) for lane in range(LANES))
                 loaded = [v.load(v.at(row, 4 * word), INT32) for row in rows]
-                for index, words in enumerate(_transposed(v, loaded), word):
+                for index, words in enumerate(v.transposed(loaded), word):
                     counts = _counts(v, words, homozygotes)
                     for quad in range(4):
                         target = v.at(panel.data, first, (4 * index + quad) * WIDTH)
@@ -123,19 +123,6 @@ def _row(v: Vectors, array: Any, index: Value) -> Value:
     """The first byte of ``array[index]``."""
     offset = v.builder.mul(index, v.builder.extract_value(array.strides, 0))
     return v.at(v.builder.bitcast(array.data, INT8.as_pointer()), offset)
-
-
-def _transposed(v: Vectors, rows: list[Value]) -> list[Value]:
-    """The columns of a square, by riffling its upper half with its lower half."""
-    half = LANES // 2
-    riffles = [[start + i // 2 + i % 2 * LANES for i in range(LANES)] for start in (0, half)]
-    for _ in range(half.bit_length()):
-        rows = [
-            v.builder.shuffle_vector(upper, lower, v.of(INT32)(riffle))
-            for upper, lower in zip(rows, rows[half:])
-            for riffle in riffles
-        ]
-    return rows
 
 
 def _counts(v: Vectors, codes: Value, homozygotes: Value) -> Value:

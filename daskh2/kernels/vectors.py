@@ -105,6 +105,18 @@ class Vectors:
         """Add integers to a `variable`."""
         self.builder.store(self.builder.add(self.builder.load(slot), amount), slot)
 
+    def transposed(self, rows: list[Value]) -> list[Value]:
+        """The columns of a square, by riffling its upper half with its lower half."""
+        size, half = self.lanes, self.lanes // 2
+        riffles = [[start + i // 2 + i % 2 * size for i in range(size)] for start in (0, half)]
+        for _ in range(half.bit_length()):
+            rows = [
+                self.builder.shuffle_vector(upper, lower, self.of(INT32)(riffle))
+                for upper, lower in zip(rows, rows[half:])
+                for riffle in riffles
+            ]
+        return rows
+
     def ternary_logic(self, formula: Callable[[int, int, int], int], *operands: Value) -> Value:
         """Any bitwise formula of three vectors, as the one AVX-512 instruction."""
         kind = self.of(INT32)
