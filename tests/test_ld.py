@@ -68,8 +68,14 @@ def test_every_reduction_agrees_with_the_dense_matrix(length, monkeypatch):
     sums, maxima = ld.sums_and_maxima(source.correlations, stops)
     assert sums == pytest.approx((r**2 * inside).sum(axis=1))
     assert maxima == pytest.approx((r**2 * inside).max(axis=1))
-    pairs = ld.strong_pairs(source.correlations, stops, 0.0501)
-    assert np.array_equal(pairs, np.nonzero(upper & (r**2 >= 0.0501)))
+    offsets, later = ld.strong_pairs(source.correlations, stops, 0.0501)
+    strong = inside & (r**2 >= 0.0501)
+    assert np.array_equal([own.repeat(np.diff(offsets)), later], np.nonzero(upper & strong))
+    order, claimant = rng.permutation(700)[:400], np.full(700, -1)
+    for j in order:
+        if claimant[j] < 0:
+            claimant[(claimant < 0) & (strong[j] | (own == j))] = j
+    assert np.array_equal(ld.clump(source.correlations, stops, order, 0.0501), claimant)
     assert ld.band(source.correlations, stops, np.float64).values == pytest.approx(r[upper])
 
 

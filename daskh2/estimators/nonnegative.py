@@ -5,6 +5,9 @@ from numpy.typing import NDArray
 from scipy.linalg.blas import dsbmv
 from scipy.linalg.lapack import dpbtrf, dpbtrs
 
+from daskh2.band import Rows
+from daskh2.kernels.band import normal_equations
+
 Array = NDArray[np.float64]
 
 _TOLERANCE = 1e-14
@@ -12,6 +15,11 @@ _MOST_STEPS = 200
 _RIDGE = 1e-13
 """Of the largest diagonal entry: usually enough for a singular matrix to be factorised. It damps
 steps, and does not move the minimum."""
+
+
+def levelling_weights(rows: Rows, first: int, last: int) -> Array:
+    """The w >= 0 that minimises |Cw - 1|, for the square C of a band from ``first`` up to ``last``."""
+    return minimise_quadratic(*normal_equations(rows, first, last))
 
 
 def minimise_quadratic(gram: Array, target: Array) -> Array:

@@ -37,5 +37,4 @@ def unite(sources: Sequence[LDSource]) -> tuple[VariantList, list[Index]]:
     in_order = pl.Enum(sorted(known["chromosome"].unique(), key=chromosomes.sort_key))
     order = np.lexsort((known["position"], known["chromosome"].cast(in_order).to_physical()))
     rank = np.argsort(order)
-    columns = {column.name: column.to_numpy() for column in known[order]}
-    return VariantList(columns), [rank[each] for each in places]
+    return VariantList(known[order]), [rank[each] for each in places]

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from daskh2.band import PANEL_ROWS, Band, Panel, Stops, band_values, offsets_of
 from daskh2.io.sources import Index
+from daskh2.kernels.band import Partners, claiming_turns, strong_partners
 from daskh2.kernels.correlations import BlockPanels
 from daskh2.reductions.blocks import blocks, variant_bytes
 from daskh2.reductions.scheduling import compute, require_task_memory, task, task_memory, workers
@@ -144,12 +145,22 @@ def sums_and_maxima(source: Correlations, stops: Stops) -> Matrix:
     return both
 
 
-def strong_pairs(source: Correlations, stops: Stops, least: float) -> NDArray[np.int32]:
-    """Two rows, j < k, of the pairs whose r2 is at least ``least`` (above 0), sorted by j and k."""
+def strong_pairs(source: Correlations, stops: Stops, least: float) -> tuple[Stops, Partners]:
+    """The later partners whose r2 is at least ``least``: where each variant's begin, and them all."""
     parts = reduce_band(
         source, stops, "Finding variants in LD", _strong_pairs, lambda part: (part.start, least)
     )
-    return np.concatenate([pairs for _, pairs in parts], axis=1)
+    counts, partners = zip(*(found for _, found in parts))
+    return np.cumsum(np.concatenate([[0], *counts])), np.concatenate(partners)
+
+
+def clump(source: Correlations, stops: Stops, order: Index, least: float) -> Stops:
+    """Let each unclaimed variant in ``order`` claim the partners whose r2 is at least ``least``.
+
+    Gives each variant's claimant: itself if it had its turn, or -1 if nothing claimed it.
+    """
+    order = np.array(order, np.int64)
+    return np.append(order, -1)[claiming_turns(order, *strong_pairs(source, stops, least))]
 
 
 def band(source: Correlations, stops: Stops, dtype: type[np.number[Any]]) -> Band:
@@ -206,9 +217,6 @@ def _sums_and_maxima(panels: Panels, size: int) -> Matrix:
     return both
 
 
-def _strong_pairs(panels: Panels, start: int, least: float) -> NDArray[np.int32]:
-    found = []
-    for panel in panels:
-        places = np.divmod(np.flatnonzero(panel.squared() >= least), panel.r.shape[1])
-        found.append(np.array(places, np.int32) + (start + panel.first))
-    return np.concatenate(found, axis=1)
+def _strong_pairs(panels: Panels, start: int, least: float) -> list[NDArray[Any]]:
+    found = (strong_partners(start + first, stops, r, least) for first, stops, r in panels)
+    return [np.concatenate(parts) for parts in zip(*found)]

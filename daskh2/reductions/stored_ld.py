@@ -1,34 +1,39 @@
 """Writing a band of correlations to a store, and reading panels back from it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 from dask.delayed import Delayed
+from numpy.typing import NDArray
 
-from daskh2.band import (
-    INT16_UNIT,
-    Panel,
-    Stops,
-    band_values,
-    empty_panels,
-    fill_from_band,
-    offsets_of,
-)
+from daskh2.band import INT16_UNIT, Panel, Stops, band_values, empty_panels, offsets_of
 from daskh2.io.sources import Index
-from daskh2.io.summary.ld_store import StoredValues
-from daskh2.io.zarr2 import ArrayWriter
+from daskh2.kernels.band import fill_from_band
 from daskh2.reductions.ld import Correlations, Matrix, Panels, Span, span_length
 from daskh2.reductions.scheduling import compute, task
+
+Write = Callable[[NDArray[np.int16], int], None]
+"""Stores whole chunks of a band's values, from a place onwards."""
+
+
+class Chunked(Protocol):
+    """A band's values, wherever they are stored."""
+
+    @property
+    def chunk_length(self) -> int: ...
+
+    def chunk(self, index: int) -> NDArray[np.int16]: ...
 
 
 @dataclass(frozen=True)
 class FromStore:
     """The variants at ``rows`` of a store. Pairs beyond its window read as zero."""
 
-    values: StoredValues
+    values: Chunked
     rows: Stops
     begins: Stops
     ends: Stops
@@ -36,7 +41,7 @@ class FromStore:
     variant_bytes = 24
 
     @classmethod
-    def whole(cls, values: StoredValues, stops: Stops) -> "FromStore":
+    def whole(cls, values: Chunked, stops: Stops) -> "FromStore":
         offsets = offsets_of(stops)
         return cls(values, np.arange(len(stops)), offsets[:-1], offsets[1:])
 
@@ -87,9 +92,9 @@ def _column(source: FromStore, variant: int) -> Matrix:
     return column
 
 
-def store_band(source: Correlations, stops: Stops, writer: ArrayWriter) -> None:
+def store_band(source: Correlations, stops: Stops, write: Write, chunk: int) -> None:
     """Each task writes whole chunks, so the variant at a border is computed on both sides."""
-    offsets, (chunk,) = offsets_of(stops), writer.chunks
+    offsets = offsets_of(stops)
     reach = np.max(np.diff(offsets))
     borders = offsets[: -1 : span_length(source, stops, extra=4 * reach)] // chunk * chunk
     ranges = list(pairwise(np.unique([*borders, offsets[-1]]).tolist()))
@@ -98,11 +103,11 @@ def store_band(source: Correlations, stops: Stops, writer: ArrayWriter) -> None:
         for begin, end in ranges
     ]
     tasks = [
-        task(_write, panels, writer, begin, end, offsets[start])
+        task(_write, panels, write, begin, end, offsets[start])
         for panels, (begin, end), (start, _) in zip(source.panels(stops, spans), ranges, spans)
     ]
     compute(tasks, "Storing LD")
 
 
-def _write(panels: Panels, writer: ArrayWriter, begin: int, end: int, origin: int) -> None:
-    writer.write(band_values(panels, np.int16)[begin - origin : end - origin], begin)
+def _write(panels: Panels, write: Write, begin: int, end: int, origin: int) -> None:
+    write(band_values(panels, np.int16)[begin - origin : end - origin], begin)

@@ -13,6 +13,7 @@ from typing import Any
 
 import fsspec
 import numpy as np
+import polars as pl
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -32,7 +33,7 @@ _COLUMNS = ("variant_id", *LOCUS, *ALLELES, "cm", "frequency", "maf", "variance"
 
 @dataclass(frozen=True)
 class LDStore:
-    columns: dict[str, NDArray[Any]]
+    variants: pl.DataFrame
     stops: NDArray[np.int64]
     values: "StoredValues"
     n_samples: int
@@ -74,14 +75,11 @@ def open_ld_store(name: StrPath) -> LDStore:
     if damaged := next(_damaged(ds), None):
         raise InputError(f"{name} is damaged: {damaged} is absent or wrong. Write it again.")
     arrays = ds.drop_vars("correlation").compute(scheduler="synchronous")
-    columns = {
-        key.removeprefix(_PREFIX): array.values
-        for key, array in arrays.variables.items()
-        if isinstance(key, str) and key.startswith(_PREFIX)
-    }
+    columns = {name: arrays[_PREFIX + name].values for name in _COLUMNS}
+    plain = {name: it if it.dtype.kind in "fiu" else it.tolist() for name, it in columns.items()}
     files, path = fsspec.url_to_fs(str(name))
     return LDStore(
-        columns,
+        pl.DataFrame(plain),
         arrays.window_stop.values,
         StoredValues(files.unstrip_protocol(path), ds.attrs["chunk_length"]),
         *(ds.attrs[key] for key in ("n_samples", "window_size", "window_unit")),
@@ -109,7 +107,7 @@ def _damaged(ds: xr.Dataset) -> Iterator[str]:
 @contextmanager
 def new_ld_store(
     out: StrPath,
-    columns: dict[str, NDArray[Any]],
+    variants: pl.DataFrame,
     stops: NDArray[np.int64],
     overwrite: bool,
     **attributes: Any,
@@ -117,7 +115,9 @@ def new_ld_store(
     """Describe the variants, and yield the writer of their correlations."""
     attributes |= {_MARK: VERSION, "chunk_length": CHUNK}
     n_pairs = int(np.sum(stops - np.arange(1, len(stops) + 1)))
-    arrays = {_PREFIX + name: values for name, values in columns.items()} | {"window_stop": stops}
+    arrays = {_PREFIX + name: variants[name].to_numpy() for name in _COLUMNS} | {
+        "window_stop": stops
+    }
     with new_store(out, attributes, overwrite) as (url, _):
         for name, values in arrays.items():
             write_array(f"{url}/{name}", ["variants"], values, {"variants": CHUNK})

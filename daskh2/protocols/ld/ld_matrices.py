@@ -37,8 +37,8 @@ def open_ld(panel: Genotypes, **filters: Unpack[Filters]) -> LDSource:
         raise InputError(f"{panel} holds stored LD, to which --{unusable[0]} cannot be applied.")
     store = open_ld_store(panel)
     source = LDSource(
+        store.variants.with_columns(row=np.arange(len(store.stops))),
         FromStore.whole(store.values, store.stops),
-        store.columns | {"row": np.arange(len(store.stops))},
         store.n_samples,
         str(panel),
         Window(store.window_size, store.window_unit),
@@ -47,7 +47,7 @@ def open_ld(panel: Genotypes, **filters: Unpack[Filters]) -> LDSource:
         source["maf"] <= (filters.get("max_maf") or 1)
     )
     if "ALL" not in (wanted := chromosomes.parse_list(filters.get("chr") or "all")):
-        kept &= np.isin(source["chromosome"], wanted)
+        kept &= source.variants["chromosome"].is_in(wanted).to_numpy()
     if not kept.any():
         raise InputError(f"No variant of {panel} passes --{' and --'.join(sorted(given))}.")
     log.info(f"{panel}: using LD within {source.stored_window} of {kept.sum():,} variants.")
@@ -118,8 +118,7 @@ def ld_store(
         raise InputError(f"{out} exists and holds no stored LD; it will not be replaced.")
     source = LDSource.of(load_cohort(genotypes, **filters))
     stops = source.stops(window)
-    columns = {name: values for name, values in source.columns.items() if name != "row"}
     about = {"n_samples": source.n_samples, "window_size": window.size, "window_unit": window.unit}
-    with new_ld_store(out, columns, stops, overwrite, **about) as writer:
-        store_band(source.correlations, stops, writer)
+    with new_ld_store(out, source.variants, stops, overwrite, **about) as writer:
+        store_band(source.correlations, stops, writer.write, *writer.chunks)
     log.info(f"Stored {writer.shape[0]:,} correlations within {window} in {out}.")

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from daskh2.band import Band, Stops, claim_neighbours, stops_within
+from daskh2.band import Band, Stops, stops_within
 from daskh2.errors import InputError
 from daskh2.io import chromosomes, dataset
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
@@ -19,7 +20,6 @@ from daskh2.protocols.variant_table import variant_table
 from daskh2.reductions import ld
 
 Unit = Literal["kb", "cm", "variants"]
-Columns = dict[str, NDArray[Any]]
 
 ROUNDING = 1e-9
 """How far r2 may be from a threshold and still count as equal to it."""
@@ -48,44 +48,44 @@ class Window:
         return given[0] if given else self
 
 
+@dataclass(frozen=True)
 class VariantList:
-    """Variants in the genome's order, as columns."""
+    """Variants in the genome's order. Indexing gives a column as an array."""
 
-    def __init__(self, columns: Columns) -> None:
-        self.columns = columns
+    variants: pl.DataFrame
 
     def __len__(self) -> int:
-        return len(self["position"])
+        return len(self.variants)
 
     def __getitem__(self, column: str) -> NDArray[Any]:
-        return self.columns[column]
-
-    @cached_property
-    def variants(self) -> pl.DataFrame:
-        """The columns as a table of variants."""
-        return self.table(*self.columns)
+        if column not in self._arrays:
+            self._arrays[column] = self.variants[column].to_numpy()
+        return self._arrays[column]
 
     def table(self, *names: str) -> pl.DataFrame:
         """Some of the columns."""
-        return pl.DataFrame(
-            [pl.Series(n, self[n].tolist() if self[n].dtype == object else self[n]) for n in names]
-        )
+        return self.variants[names]
 
     @cached_property
     def chromosome_edges(self) -> Stops:
         """Where each chromosome begins; lastly, the number of variants."""
-        return _run_edges(self["chromosome"])
+        return np.cumsum([0, *self.variants["chromosome"].rle().struct.field("len")])
+
+    @cached_property
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        return {}
 
 
 @dataclass(frozen=True)
 class LDSource(VariantList):
-    """Variants in the genome's order, and the signed correlations of their effect alleles."""
+    """Variants in the genome's order, and the signed correlations of their effect alleles.
+
+    ``variants`` has the columns of `variant_table`, and ``cm``, ``frequency`` (of the effect allele),
+    ``maf``, ``variance`` (of the dosage, with missing calls at the mean), ``call_rate``, and ``row``:
+    the variant's place in the cohort or store.
+    """
 
     correlations: ld.Correlations
-    columns: Columns
-    """``variant_id``, ``chromosome``, ``position``, ``cm``, ``effect_allele``, ``other_allele``,
-    ``frequency`` (of the effect allele), ``maf``, ``variance`` (of the dosage, with missing calls
-    at the mean), ``call_rate``, and ``row``: the variant's place in the cohort or store."""
     n_samples: int
     name: str
     stored_window: Window | None = None
@@ -97,28 +97,24 @@ class LDSource(VariantList):
         ds, counts, n_samples = cohort.ds, cohort.counts, cohort.ds.sizes["samples"]
         if n_samples < 3:
             raise InputError(f"LD cannot be measured in {n_samples} samples; it needs at least 3.")
-        alleles = dataset.strings(ds, "variant_allele")
-        columns = {
-            "variant_id": dataset.variant_ids(ds).to_numpy(),
-            "chromosome": cohort.chromosome,
-            "position": ds.variant_position.values.astype(np.int64),
-            "cm": ds.variant_cm.values if "variant_cm" in ds else np.zeros(len(alleles)),
-            "effect_allele": alleles[:, 1],
-            "other_allele": alleles[:, 0],
-            "frequency": counts.frequency,
-            "maf": counts.maf,
-            "variance": (counts.squares - counts.total**2 / counts.called) / n_samples,
-            "call_rate": counts.called / n_samples,
-            "row": np.arange(len(alleles)),
-        }
-        order = _genome_order(columns)
-        order = order[columns["variance"][order] > 1e-12]
-        if not len(order):
+        rows = np.arange(ds.sizes["variants"])
+        variance = (counts.squares - counts.total**2 / np.maximum(counts.called, 1)) / n_samples
+        variants = variant_table(ds, cohort.chromosome).with_columns(
+            cm=ds.variant_cm.values if "variant_cm" in ds else np.zeros(len(rows)),
+            frequency=counts.frequency,
+            maf=counts.maf,
+            variance=variance,
+            call_rate=counts.called / n_samples,
+            row=rows,
+        )
+        order = _genome_order(variants)
+        if not len(order := order[variance[order] > 1e-12]):
             raise InputError(f"No variant of {dataset.source_of(ds)} differs between samples.")
-        if constant := len(alleles) - len(order):
+        if constant := len(rows) - len(order):
             log.info(f"Left out {constant:,} variants: the same genotype in every sample.")
-        whole = ld.FromGenotypes(ds, columns["row"])
-        return cls(whole, columns, n_samples, dataset.source_of(ds))._at(order)
+        return cls(variants, ld.FromGenotypes(ds, rows), n_samples, dataset.source_of(ds))._at(
+            order
+        )
 
     def take(self, variants: NDArray[Any]) -> "LDSource":
         """The source at a mask or at rising positions."""
@@ -130,8 +126,9 @@ class LDSource(VariantList):
     def _at(self, rows: Index) -> "LDSource":
         if np.array_equal(rows, np.arange(len(self))):
             return self
-        columns = {name: values[rows] for name, values in self.columns.items()}
-        return replace(self, correlations=self.correlations.take(rows), columns=columns)
+        return replace(
+            self, variants=self.variants[rows], correlations=self.correlations.take(rows)
+        )
 
     def stops(self, window: Window) -> Stops:
         """For each variant, the first variant beyond its window."""
@@ -161,11 +158,7 @@ class LDSource(VariantList):
 
         Gives each variant's claimant: itself if it had its turn, or -1 if nothing claimed it.
         """
-        pairs = ld.strong_pairs(self.correlations, stops, r2 + ROUNDING)
-        variant, neighbour = pairs.ravel(), pairs[::-1].ravel()
-        offsets = np.concatenate([[0], np.cumsum(np.bincount(variant, minlength=len(self)))])
-        neighbours = neighbour[np.argsort(variant, kind="stable")]
-        return claim_neighbours(np.asarray(order, np.int64), offsets, neighbours)
+        return ld.clump(self.correlations, stops, order, r2 + ROUNDING)
 
     def spread(self, values: NDArray[Any], size: int, fill: float = 0) -> NDArray[Any]:
         """A value for each of the ``size`` variants of the cohort, in the cohort's order."""
@@ -191,17 +184,17 @@ class LDSource(VariantList):
             return np.arange(len(self), dtype=float)
         places = np.nan_to_num(self["cm" if unit == "cm" else "position"].astype(float))
         what, remedy = ("cM", "kb") if unit == "cm" else ("base-pair", "variants")
-        for start, end in zip(self.chromosome_edges, self.chromosome_edges[1:]):
-            chromosome, ids = self["chromosome"][start], self["variant_id"][start:end]
+        for start, end in pairwise(self.chromosome_edges.tolist()):
+            chromosome, ids = self.variants[start, "chromosome"], self.variants["variant_id"]
             if end - start > 1 and not places[start:end].any():
                 raise InputError(
                     f"{self.name} has no {what} positions on chromosome {chromosome}: all are 0. "
                     f"Add them, or give --window-{remedy}."
                 )
-            if len(falls := np.flatnonzero(np.diff(places[start:end]) < 0)):
+            if len(falls := start + np.flatnonzero(np.diff(places[start:end]) < 0)):
                 raise InputError(
-                    f"{self.name}: the {what} position falls from {ids[falls[0]]} to "
-                    f"{ids[falls[0] + 1]} on chromosome {chromosome}. Mend the map, or give "
+                    f"{self.name}: the {what} position falls from {ids[int(falls[0])]} to "
+                    f"{ids[int(falls[0]) + 1]} on chromosome {chromosome}. Mend the map, or give "
                     f"--window-{remedy}."
                 )
         return places
@@ -214,22 +207,16 @@ def unfiltered_variants(genotypes: Genotypes) -> pl.DataFrame:
     return variant_table(ds, names[ds.variant_contig.values])
 
 
-def _run_edges(values: NDArray[Any]) -> Stops:
-    return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
-
-
-def _genome_order(columns: Columns) -> Index:
+def _genome_order(variants: pl.DataFrame) -> Index:
     """By chromosome and position, then by what else is known, so that input order plays no part."""
-    edges = _run_edges(columns["chromosome"])
-    runs = columns["chromosome"][edges[:-1]]
-    rank = {name: i for i, name in enumerate(sorted(set(runs), key=chromosomes.sort_key))}
-    chromosome = np.repeat([rank[name] for name in runs], np.diff(edges))
-    position = columns["position"] - columns["position"].min()
-    locus = chromosome * (position.max() + 1) + position
+    lengths, runs = variants["chromosome"].rle().struct.unnest()
+    in_order = pl.Enum(sorted(runs.unique(), key=chromosomes.sort_key))
+    chromosome = np.repeat(runs.cast(in_order).to_physical().cast(pl.Int64), lengths)
+    position = variants["position"].to_numpy()
+    locus = chromosome * (np.ptp(position) + 1) + position
     order = np.argsort(locus, kind="stable")
     same = np.diff(locus[order]) == 0
     tied = np.flatnonzero(np.pad(same, (0, 1)) | np.pad(same, (1, 0)))
-    rows = order[tied]
-    keys = (columns["maf"][rows], columns["variant_id"][rows].astype(str), columns["cm"][rows])
-    order[tied] = rows[np.lexsort((*keys, locus[rows]))]
+    keys = variants[order[tied]].with_columns(locus=locus[order[tied]])
+    order[tied] = keys.sort("locus", "cm", "variant_id", "maf", "row", nulls_last=True)["row"]
     return order

@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from daskh2.band import Band, Stops, band_values, normal_equations, starts_of
-from daskh2.estimators.nonnegative import minimise_quadratic
+from daskh2.band import Band, Stops, band_values, starts_of
+from daskh2.estimators.nonnegative import levelling_weights
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.table_writer import write_table
@@ -100,7 +100,7 @@ def _solve(panels: Panels, stops: Stops, sections: Stops) -> Vector:
     within = (each._replace(stops=np.minimum(each.stops, size - each.first)) for each in panels)
     rows = Band(np.minimum(stops, size), band_values(within, np.float64) ** 2).symmetric()
     cores = [
-        minimise_quadratic(*normal_equations(rows, first, last))[start - first : end - first]
+        levelling_weights(rows, first, last)[start - first : end - first]
         for first, start, end, last in sections
     ]
     return np.concatenate(cores)

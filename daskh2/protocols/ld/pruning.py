@@ -3,6 +3,7 @@
 from typing import Unpack
 
 import numpy as np
+import polars as pl
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -14,7 +15,7 @@ from daskh2.io.sources import subset
 from daskh2.messages import log
 from daskh2.protocols.cohort import Cohort, Filters, Mask, load_cohort
 from daskh2.protocols.ld.ld_source import ROUNDING, LDSource, Window
-from daskh2.reductions.ld import strong_pairs
+from daskh2.reductions.ld import clump, strong_pairs
 
 PRUNE_R2, PRUNE_WINDOW = 0.2, Window(1000)
 THIN_R2, THIN_WINDOW = 0.98, Window(100)
@@ -87,10 +88,12 @@ def pruned(source: LDSource, r2: float, window: Window) -> Mask:
     stops, reach = source.stops(window), _FIRST_REACH
     kept = np.ones(len(source), bool)
     while True:
-        rows, left = np.flatnonzero(kept), source.take(kept)
-        whole, own = np.searchsorted(rows, stops[rows]), np.arange(len(rows))
+        rows = np.flatnonzero(kept)
+        whole, own = np.cumsum(kept)[stops[rows] - 1], np.arange(len(rows))
         near = np.minimum(whole, own + reach)
-        kept[rows] = left.clump(np.argsort(-left["maf"], kind="stable"), near, r2) == own
+        table = pl.DataFrame({"own": own, "maf": source["maf"][rows]})
+        order = table.sort("maf", descending=True, maintain_order=True)["own"].to_numpy()
+        kept[rows] = clump(source.correlations.take(rows), near, order, r2 + ROUNDING) == own
         if np.array_equal(near, whole):
             break
         reach *= 8
@@ -107,7 +110,8 @@ def thinned(source: LDSource, r2: float, window: Window) -> Mask:
             f"thinning at {r2:g} keeps most of them. Lower the threshold, or impute first."
         )
     stops = source.stops(window)
-    pairs = strong_pairs(source.correlations, stops, max(r2 - ROUNDING, ROUNDING))
+    offsets, later = strong_pairs(source.correlations, stops, max(r2 - ROUNDING, ROUNDING))
+    pairs = np.array([np.arange(len(source), dtype=later.dtype).repeat(np.diff(offsets)), later])
     kept = np.ones(len(source), bool)
     if window.unit == "kb" and window.size > 25:
         _thin_once(kept, pairs, source.stops(Window(10)))
@@ -139,5 +143,7 @@ def _chosen(cohort: Cohort, source: LDSource, kept: Mask, out: StrPath | None) -
     if out:
         with atomic(f"{out}.in", f"{out}.out") as drafts:
             for draft, mask in zip(drafts, (kept, ~kept)):
-                draft.write_text("\n".join([*source["variant_id"][mask], ""]), encoding="utf-8")
+                source.table("variant_id").filter(mask).write_csv(
+                    draft, include_header=False, quote_style="never"
+                )
     return subset(cohort.ds, variants=np.sort(source["row"][kept]))
