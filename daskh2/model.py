@@ -35,6 +35,9 @@ class Model:
     """How many variants belong to no component, by reason."""
     empty: tuple[str, ...] = ()
     """Components that were left out because no variant had weight in them."""
+    weighting: str = ""
+    split_by: tuple[str, ...] = ()
+    """For a report, in words: what the weights are, and what tells the components apart."""
 
     @classmethod
     def uniform(cls, n_variants: int, name: str = "all") -> "Model":
@@ -50,16 +53,23 @@ class Model:
         if not np.all(np.isfinite(self.weights) & (self.weights >= 0)):
             raise InputError("The weights of variants must be finite and not negative.")
 
-    def partitioned(self, labels: NDArray[np.integer], names: Sequence[str]) -> "Model":
-        """With variant j in component ``labels[j]``, or in none if that is negative."""
+    def partitioned(
+        self, labels: NDArray[np.integer], names: Sequence[str], by: str = ""
+    ) -> "Model":
+        """With variant j in component ``labels[j]``, or in none if that is negative.
+
+        ``by`` says in a report what the labels stand for.
+        """
         rows = np.flatnonzero(labels >= 0)
         members = csc_array((np.ones(len(rows)), (rows, labels[rows])), (len(labels), len(names)))
-        return replace(self, names=tuple(names), members=members)
+        return replace(self, names=tuple(names), members=members, split_by=(by,) * bool(by))
 
     def annotated(self, annotations: Mapping[str, ArrayLike]) -> "Model":
         """With a component for each annotation. They may overlap, and need not be 0 or 1."""
         members = np.column_stack([np.asarray(values, float) for values in annotations.values()])
-        return replace(self, names=tuple(annotations), members=csc_array(members))
+        return replace(
+            self, names=tuple(annotations), members=csc_array(members), split_by=("annotation",)
+        )
 
     def crossed(self, other: "Model") -> "Model":
         """With each component split by those of ``other``, a model of the same variants."""
@@ -68,7 +78,8 @@ class Model:
             for index in range(len(self.names))
         ]
         names = tuple(f"{outer}_{inner}" for outer in self.names for inner in other.names)
-        return replace(self, names=names, members=hstack(parts, format="csc"))
+        members, split_by = hstack(parts, format="csc"), self.split_by + other.split_by
+        return replace(self, names=names, members=members, split_by=split_by)
 
     def only(self, components: NDArray[Any]) -> "Model":
         """With just these components, given as a mask or positions."""
@@ -79,6 +90,10 @@ class Model:
     def expected(self, heterozygosity: Vector) -> Vector:
         """Each variant's relative expected heritability, before ``members``."""
         return self.weights * heterozygosity ** (1 + self.alpha)
+
+    def used(self) -> NDArray[np.bool_]:
+        """The variants with weight in any component."""
+        return (self.weights > 0) & ((self.members != 0).sum(axis=1) > 0)
 
     def sizes(self) -> NDArray[np.int64]:
         """The variants with weight in each component."""

@@ -86,6 +86,21 @@ def test_swapped_alleles_and_other_traits_change_no_prediction(study, tmp_path):
         )
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"model": "greml-ms", "maf_bins": [0, 0.3, 0.5], "pcs": 2}]
+)
+def test_the_matrix_free_solver_predicts_the_same(study, options):
+    dosages, _, y, x = study
+    exact, free = (
+        daskh2.blup(dataset_of(dosages), y, qcovar=x, solver=solver, **options)[0]
+        for solver in ("exact", "matrix-free")
+    )
+    assert free.h2 == pytest.approx(exact.h2, abs=3 * free.details["monte_carlo_error"])
+    for table, column in (("breeding_values", "blup"), ("weights", "weight")):
+        ours, theirs = (getattr(each, table)[column].to_numpy() for each in (free, exact))
+        assert np.std(ours - theirs) < 0.05 * np.std(theirs)
+
+
 def test_x_is_refused():
     with pytest.raises(daskh2.InputError, match="autosomes"):
         daskh2.blup(COHORT, PHENO, chr="X")

@@ -11,7 +11,7 @@ import daskh2
 from daskh2 import runtime
 from daskh2.errors import InputError
 from daskh2.estimators.implicit import ImplicitGrm, ImplicitStack, Probing
-from daskh2.estimators.moments.stochastic import fit_random_he
+from daskh2.estimators.moments.stochastic import fit_random_pairs
 from daskh2.io import resume
 from daskh2.model import Model
 from daskh2.protocols.cohort import load_cohort
@@ -72,7 +72,7 @@ def test_products_are_with_the_grms_of_the_exact_solver(prefix, name):
     for grm, matrix in zip(implicit, dense, strict=True):
         np.testing.assert_allclose(grm.diagonal(), matrix.diagonal(), rtol=0.06, atol=1e-5)
         assert grm.diagonal().mean() == pytest.approx(matrix.diagonal().mean(), rel=2e-3)
-    stack, block = ImplicitStack(implicit, used, 1e6), np.eye(len(used))[:12]
+    stack, block = ImplicitStack(implicit, used), np.eye(len(used))[:12]
     expected = dense[:, used[:12]][..., used] / stack.mean_diagonals[:, None, None]
     products = np.stack(list(stack.each(block)), axis=1)
     for product, matrix in zip(products * (1 - block), expected * (1 - block)):
@@ -196,9 +196,11 @@ class Factored:
     def mixed(self, weights, block):
         return np.tensordot(weights, self.each(block), 1)
 
-    def stack(self):
-        grms = [ImplicitGrm(str(k), None, self, k) for k in range(len(self.z))]
-        return ImplicitStack(grms, np.arange(self.z.shape[1]), 1e9)
+    def fit(self, traits):
+        count, n, _ = self.z.shape
+        grms = [ImplicitGrm(str(k), None, self, k, 1e9) for k in range(count)]
+        counted = np.ones(count, bool)
+        return fit_random_pairs(grms, np.arange(n), traits, np.ones((n, 1)), (), counted, Probing())
 
 
 @pytest.mark.parametrize(("n", "m", "h2"), [(600, 1000, 0), (600, 1000, 0.5), (6000, 150, 0.5)])
@@ -207,7 +209,7 @@ def test_intervals_of_he_cover(n, m, h2):
     term = Factored(rng.standard_normal((1, n, m)))
     genetic = rng.standard_normal((400, m)) @ term.z[0].T
     traits = np.sqrt(h2) * genetic + np.sqrt(1 - h2) * rng.standard_normal((400, n))
-    fits = fit_random_he(traits, np.ones((n, 1)), term.stack(), np.ones(1, bool), Probing())
+    fits = term.fit(traits)
     z = np.array([(values[0] - h2) / covariance.item() ** 0.5 for (values, covariance), _ in fits])
     assert 0.92 <= np.mean(abs(z) < 1.96) <= 0.98
 
@@ -217,9 +219,7 @@ def test_a_hundred_components():
     term, truth = Factored(rng.standard_normal((100, n, 10))), np.resize([0.01, 0], 100)
     genetic = np.einsum("cij,cj,c->i", term.z, rng.choice([-1, 1], (100, 10)), np.sqrt(truth))
     trait = genetic + np.sqrt(0.5) * rng.standard_normal(n)
-    (((values, covariance), _),) = fit_random_he(
-        trait[None], np.ones((n, 1)), term.stack(), truth > -1, Probing()
-    )
+    (((values, covariance), _),) = term.fit(trait[None])
     assert values.sum() == pytest.approx(0.5, abs=3 * covariance.sum() ** 0.5)
     assert 0.6 < np.std((values - truth) / np.sqrt(covariance.diagonal())) < 1.3
 

@@ -117,15 +117,6 @@ def test_order_and_scales_change_nothing(grms):
     assert any("mean diagonal" in flag for flag in other.flags)
 
 
-def test_starting_values_change_only_the_work():
-    traits = load_traits(HALVES[0].samples, Y)
-    (cold,) = fit_greml(HALVES, traits)
-    (warm,) = fit_greml(HALVES, traits, start=[part.h2 for part in cold.components])
-    (wild,) = fit_greml(HALVES, traits, start=[5, -7])
-    assert warm.details["iterations"] < cold.details["iterations"]
-    np.testing.assert_allclose([numbers(warm), numbers(wild)], [numbers(cold)] * 2, atol=1e-5)
-
-
 @pytest.mark.parametrize("few", [0, 1000], ids=["Krylov", "eigenvectors"])
 def test_many_traits_give_what_each_gives_alone(monkeypatch, tmp_path, few):
     monkeypatch.setattr(solver, "FEW_SAMPLES", few)

@@ -105,7 +105,7 @@ def test_the_true_constrained_maximum(name, twenty):
     assert record.log_likelihood == pytest.approx(summary.logL_true, abs=1e-4)
     assert record.converged and record.at_boundary
     if name == "bK05":  # counting only the first GRM, the test of h2 is the one that drops it
-        (first,) = fit_greml(grms, traits, reml_constrain=True, interval=False, counted=[0])
+        (first,) = fit_greml(grms, traits, reml_constrain=True, interval=False, counted=1)
         assert first.p_value == pytest.approx(summary.P_true, rel=1e-3, abs=0)
 
 

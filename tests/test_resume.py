@@ -6,7 +6,7 @@ import pytest
 
 import daskh2
 from daskh2.io.resume import remembered, resumable
-from daskh2.protocols.heritability.solvers import exact as exact_solver
+from daskh2.protocols.heritability.methods import Job
 from daskh2.reductions import grm as reduction
 
 KILLED_RUN = """
@@ -77,10 +77,10 @@ def test_two_runs_do_not_share_a_workspace(cohort, tmp_path):
 
 def test_an_interrupted_comparison_fits_only_what_is_left(cohort, tmp_path, monkeypatch):
     monkeypatch.setattr("daskh2.io.resume.WORTH_KEEPING_SECONDS", 0)
-    fitted, real = [], exact_solver.fit_job
+    fitted, real = [], Job.run
 
     def fit_job(job, *rest):
-        fitted.append(job.method)
+        fitted.append(job.name)
         if len(fitted) == 2:
             raise KeyboardInterrupt
         return real(job, *rest)
@@ -90,7 +90,7 @@ def test_an_interrupted_comparison_fits_only_what_is_left(cohort, tmp_path, monk
 
     trait = np.loadtxt(f"{cohort}.pheno", usecols=2)
     expected = compare(trait)
-    monkeypatch.setattr(exact_solver, "fit_job", fit_job)
+    monkeypatch.setattr(Job, "run", fit_job)
     with pytest.raises(KeyboardInterrupt):
         compare(trait)
     assert [each.h2 for each in compare(trait)] == pytest.approx([each.h2 for each in expected])

@@ -66,3 +66,11 @@ constraint = click.option(
     default=None,
     help="Keep variances from going negative. [default: with one GRM, not with several]",
 )
+
+solver = together(
+    click.option(
+        "--solver", type=click.Choice(["auto", "exact", "matrix-free"]), help="[default: auto]"
+    ),
+    click.option("--probes", type=int, help="Random vectors of matrix-free. [default: as needed]"),
+    click.option("--seed", type=int, help="Of those vectors. [default: 0]"),
+)

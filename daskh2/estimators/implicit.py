@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError
+from daskh2.io.triangle import AnyGrm
 
 Array = NDArray[np.float64]
 
@@ -42,6 +43,8 @@ class ImplicitGrm:
     n_variants: int | None
     term: Term
     index: int
+    room: float
+    """The bytes that a pass may take."""
 
     def diagonal(self) -> Array:
         return self.term.diagonals[self.index]
@@ -76,6 +79,15 @@ class Probing:
         }
 
 
+def scaled_diagonals(grms: Sequence[AnyGrm], rows: NDArray[np.integer]) -> tuple[Array, Array]:
+    """Each GRM's mean diagonal at ``rows``, and its diagonal there over that."""
+    diagonals = np.array([grm.diagonal()[rows] for grm in grms])
+    for grm, mean in zip(grms, means := diagonals.mean(axis=1)):
+        if not mean > 0:
+            raise InputError(f"The GRM {grm.name} has a mean diagonal of {mean:.3g}.")
+    return means, diagonals / means[:, None]
+
+
 def columns_in(room: float, n: int, products: int) -> int:
     """How wide a pass can be in ``room`` bytes, if it gives so many products of each column."""
     return int(np.clip(room / (8 * n * (3 * products + 20)), 1, MOST_COLUMNS))
@@ -84,25 +96,19 @@ def columns_in(room: float, n: int, products: int) -> int:
 class ImplicitStack:
     """GRMs at some ``rows``, each scaled there to a mean diagonal of 1. Vectors are rows.
 
-    A pass may take ``room`` bytes, and calls ``tick``.
+    Each pass calls ``tick``.
     """
 
     def __init__(
         self,
         grms: Sequence[ImplicitGrm],
         rows: NDArray[np.integer],
-        room: float,
         tick: Callable[[], object] = lambda: None,
     ) -> None:
-        self.n, self._rows, self._room, self._tick = len(rows), rows, room, tick
+        self.n, self._rows, self._room, self._tick = len(rows), rows, grms[0].room, tick
         self._size = len(grms[0].diagonal())
         self._terms = [(grm.term, at) for at, grm in enumerate(grms) if grm.index == 0]
-        self.diagonals = np.array([grm.diagonal()[rows] for grm in grms])
-        self.mean_diagonals = self.diagonals.mean(axis=1)
-        for grm, mean in zip(grms, self.mean_diagonals):
-            if not mean > 0:
-                raise InputError(f"The GRM {grm.name} has a mean diagonal of {mean:.3g}.")
-        self.diagonals /= self.mean_diagonals[:, None]
+        self.mean_diagonals, self.diagonals = scaled_diagonals(grms, rows)
 
     def each(self, block: Array) -> Iterator[Array]:
         """For each vector in turn, its product with every GRM."""

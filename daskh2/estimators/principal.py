@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.estimators.eigen import Array, leading_eigenpairs
+from daskh2.estimators.implicit import ImplicitStack
 from daskh2.io.triangle import Grm
 from daskh2.runtime import require_memory
 
@@ -27,3 +28,9 @@ def principal_components(
         lambda block: (matrix @ block.astype(np.float32)).astype(float), n, count, _RESIDUAL, least
     )
     return values[values >= least], vectors[:, values >= least]
+
+
+def implicit_components(stack: ImplicitStack, weights: Array, count: int) -> Array:
+    """The same vectors, of a weighted sum of GRMs that are not held."""
+    mix = weights * stack.mean_diagonals
+    return leading_eigenpairs(lambda b: stack.mixed(mix, b.T).T, stack.n, count, _RESIDUAL).vectors

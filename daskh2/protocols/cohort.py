@@ -25,6 +25,7 @@ from daskh2.reductions.blocks import cached, has_dosages
 from daskh2.reductions.counts import VariantCounts, count_variants, variant_checksums
 
 Mask = NDArray[np.bool_]
+Chosen = tuple[Mask, dict[str, list[str]]]
 
 MULTIALLELIC = "more than two alleles"
 
@@ -105,9 +106,11 @@ def select(genotypes: Genotypes, **filters: Unpack[Filters]) -> xr.Dataset:
     return subset(ds, variants=variants, samples=samples)
 
 
-def load_cohort(genotypes: Genotypes, **filters: Unpack[Filters]) -> Cohort:
-    """Open, filter and count, and say what was left out."""
-    return _load(_open(genotypes, filters), filters)[0]
+def load_cohort(
+    genotypes: Genotypes, chosen: Chosen | None = None, /, **filters: Unpack[Filters]
+) -> Cohort:
+    """Open, filter and count, and say what was left out. ``chosen`` is from `sample_filters`."""
+    return _load(_open(genotypes, filters), filters, chosen)[0]
 
 
 def fingerprint(cohort: Cohort) -> list[Any]:
@@ -148,10 +151,12 @@ def _open(genotypes: Genotypes, filters: Filters) -> xr.Dataset:
     return open_genotypes(genotypes, allow_absent_chunks=filters.get("allow_absent_chunks", False))
 
 
-def _load(ds: xr.Dataset, filters: Filters) -> tuple[Cohort, NDArray[np.intp], Mask]:
+def _load(
+    ds: xr.Dataset, filters: Filters, chosen: Chosen | None = None
+) -> tuple[Cohort, NDArray[np.intp], Mask]:
     """The cohort, and where its variants and samples stand in ``ds``."""
     ds, source = dataset.for_analysis(ds), dataset.source_of(ds)
-    samples, dropped_samples = sample_filters(dataset.samples(ds), filters)
+    samples, dropped_samples = chosen or sample_filters(dataset.samples(ds), filters)
     dropped: dict[str, int] = {}
     chromosome, reasons = chromosome_filters(ds, filters)
     reasons |= list_filters(ds, filters) | {MULTIALLELIC: dataset.multiallelic(ds)}
@@ -167,7 +172,7 @@ def _load(ds: xr.Dataset, filters: Filters) -> tuple[Cohort, NDArray[np.intp], M
     return cohort, np.flatnonzero(variants)[kept], samples
 
 
-def sample_filters(samples: Samples, filters: Filters) -> tuple[Mask, dict[str, list[str]]]:
+def sample_filters(samples: Samples, filters: Filters) -> Chosen:
     """Which samples are analysed, and who is not, by reason."""
     chosen, dropped = choose_samples(samples, filters.get("keep"), filters.get("remove"))
     withdrawn = np.array([bool(_WITHDRAWN.fullmatch(name)) for name in samples.individual])

@@ -26,6 +26,7 @@ from daskh2.reductions.ld import sums_and_maxima
 
 MAF_BINS = (0.01, 0.1, 0.2, 0.3, 0.4, 0.5)
 LD_BINS = 4
+_SUPPLIED = "variants weighted as supplied"
 
 
 class ModelOptions(AnnotationOptions, total=False):
@@ -48,6 +49,8 @@ class Recipe:
     """A model, in terms of what `Models` knows of a cohort."""
 
     weights: Callable[["Models"], Vector] | None = None
+    weighting: str = ""
+    """What a report calls the weights."""
     alpha: float = -1.0
     per_pair: bool = True
     strata: Sequence[Callable[["Models"], Model]] = ()
@@ -97,7 +100,7 @@ class Models:
                 f"The model has {len(model.weights):,} variants, but {len(self.uniform.weights):,} "
                 "pass the filters. Build it on the Dataset that daskh2.select returns."
             )
-        return model
+        return replace(model, weighting=model.weighting or _SUPPLIED)
 
     def build(self, name: str, annotated: bool = True) -> Model:
         """The model of this name, without its empty components, and split by any annotations."""
@@ -113,6 +116,7 @@ class Models:
             weights=self._weights(recipe),
             alpha=recipe.alpha if alpha is None else alpha,
             per_pair=recipe.per_pair,
+            weighting=_SUPPLIED if self.options.get("weights") else recipe.weighting,
             left_out={why: count for each in strata for why, count in each.left_out.items()},
         )
         if not (filled := model.sizes() > 0).any():
@@ -160,17 +164,18 @@ class Models:
             log.info(f"{count:,} variants are in no MAF bin: {reason}.")
         labels = np.where(maf > edges[-1], -1, np.searchsorted(edges, maf) - 1)
         names = [f"maf{low:g}-{high:g}" for low, high in pairwise(edges)]
-        return replace(self.uniform.partitioned(labels, names), left_out=left_out)
+        return replace(self.uniform.partitioned(labels, names, "MAF"), left_out=left_out)
 
     @cached_property
     def by_variant_ld(self) -> Model:
-        return self._by_ld("ldscore_SNP", lambda: self._ld_scores)
+        return self._by_ld("ldscore_SNP", "each variant's LD score", lambda: self._ld_scores)
 
     @cached_property
     def by_regional_ld(self) -> Model:
         length = self.options.get("ld_region_kb", gcta_scores.REGION_KB)
         return self._by_ld(
             "ldscore_region",
+            "regional LD score",
             lambda: gcta_scores.regional_scores(self.source, self._ld_scores, length),
         )
 
@@ -179,7 +184,7 @@ class Models:
         names = sorted(set(self.cohort.chromosome), key=chromosomes.sort_key)
         index = {name: label for label, name in enumerate(names)}
         labels = np.array([index[name] for name in self.cohort.chromosome])
-        return self.uniform.partitioned(labels, [f"chr{name}" for name in names])
+        return self.uniform.partitioned(labels, [f"chr{name}" for name in names], "chromosome")
 
     @cached_property
     def by_annotation(self) -> Model:
@@ -213,7 +218,7 @@ class Models:
         log.info(f"{path} gives weight to {np.sum(weights > 0):,} of {len(weights):,} variants.")
         return weights
 
-    def _by_ld(self, column: str, compute: Callable[[], Vector]) -> Model:
+    def _by_ld(self, column: str, by: str, compute: Callable[[], Vector]) -> Model:
         """Quantiles over all the variants in MAF bins. A tie goes to the lower."""
         binned, count = self.by_maf.members.sum(axis=1) > 0, self.options.get("ld_bins", LD_BINS)
         if (path := self.options.get("ld_scores")) is None:
@@ -225,15 +230,19 @@ class Models:
                 raise InputError(f"{path} lacks {len(absent):,} variants, such as {absent[0]}.")
         cuts = np.quantile(scores[binned], np.arange(1, count) / count) if binned.any() else []
         names = [f"ld{index + 1}" for index in range(count)]
-        return self.uniform.partitioned(np.where(binned, np.searchsorted(cuts, scores), -1), names)
+        return self.uniform.partitioned(
+            np.where(binned, np.searchsorted(cuts, scores), -1), names, by
+        )
 
     def _spread(self, values: Vector, fill: float = 0) -> Vector:
         return self.source.spread(values, len(self.uniform.weights), fill)
 
 
 _MAF = (lambda models: models.by_maf,)
-_LDAK = Recipe(lambda models: models.ldak_weights, alpha=-0.25, per_pair=False)
-_LDAK_THIN = replace(_LDAK, weights=lambda models: models.thin_weights)
+_LDAK = Recipe(lambda models: models.ldak_weights, "LDAK's weights", alpha=-0.25, per_pair=False)
+_LDAK_THIN = replace(
+    _LDAK, weights=lambda models: models.thin_weights, weighting="variants thinned for LD"
+)
 
 MODELS = {
     "gcta": Recipe(),

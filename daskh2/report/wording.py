@@ -8,8 +8,6 @@ from daskh2.provenance import run_of
 from daskh2.results import Heritability
 
 _MOST_NAMED = 12
-_LDAK_WEIGHTS = {"ldak": "LDAK's weights", "ldak-thin": "variants thinned for LD"}
-_REGRESSIONS = {"he": "Haseman-Elston regression", "pcgc": "PCGC regression"}
 _FILTERS = {
     "maf": "a minor allele frequency of at least {}",
     "max_maf": "a minor allele frequency of at most {}",
@@ -151,7 +149,7 @@ def _sizes(records: Sequence[Heritability]) -> str:
 
 
 def _estimator(record: Heritability) -> str:
-    return _REGRESSIONS.get(record.method, "restricted maximum likelihood (REML)")
+    return record.context.get("estimator", record.method)
 
 
 def _models(records: Sequence[Heritability]) -> Iterator[str]:
@@ -163,36 +161,15 @@ def _models(records: Sequence[Heritability]) -> Iterator[str]:
 
 
 def _model(record: Heritability) -> str:
-    """Read from the components' names, which say how the variants were split."""
-    options, names = _options(record), [part.name for part in record.components]
-    extras = [name for name in names if name.startswith(("gxe:", "dominance", "close-relatives"))]
-    if "alpha" not in record.details:
-        return "one GRM" if len(names) == 1 else f"{len(names)} GRMs"
-    names = [name for name in names if name not in extras]
-    name = record.method if record.method.startswith(("greml-", "ldak")) else options.get("model")
-    name = str(name).lower()
-    splits = {
-        "annotation": any(key.startswith("annot") and options[key] for key in options),
-        "chromosome": options.get("partition"),
-        "MAF": name.endswith("-ms") or "-ldms-" in name,
-        "regional LD score": name.endswith("ldms-r"),
-        "each variant's LD score": name.endswith("ldms-i"),
-    }
-    split = listed(key for key, applies in splits.items() if applies)
-    parts = ["one GRM" if len(names) == 1 else f"{len(names)} GRMs" + f" by {split}" * bool(split)]
-    parts += ["one of them for the X chromosome"] * ("X" in names and len(names) > 1)
-    if options.get("weights") or name == "<model>":
-        parts.append("variants weighted as supplied")
-    elif weights := _LDAK_WEIGHTS.get(name.removesuffix("-ms")):
-        parts.append(weights)
-    if (alpha := record.details["alpha"]) != -1:
+    model = record.context.get("model", {"names": record.components})
+    size, split = len(model["names"]), listed(model.get("split_by", ()))
+    parts = ["one GRM" if size == 1 else f"{size} GRMs" + f" by {split}" * bool(split)]
+    parts += ["one of them for the X chromosome"] * ("X" in model["names"] and size > 1)
+    parts.append(model.get("weighting", ""))
+    if (alpha := record.details.get("alpha", -1)) != -1:
         parts.append(f"\N{GREEK SMALL LETTER ALPHA} = {alpha:g}")
-    for extra in extras:
-        if extra == "close-relatives":
-            parts.append(f"another for pairs related by over {record.details['threshold']:g}")
-        else:
-            parts.append(f"another for {extra.replace('gxe:', 'the interaction with ')}")
-    return ", ".join(parts)
+    parts += [f"another for {extra}" for extra in model.get("extras", ())]
+    return ", ".join(filter(None, parts))
 
 
 def _variants(record: Heritability) -> str:
@@ -229,14 +206,7 @@ def _constraint(record: Heritability) -> str:
 
 
 def _uncertainty(record: Heritability) -> str:
-    if record.method in _REGRESSIONS:
-        return "standard errors are from a jackknife"
-    wald = (
-        record.ci_low == record.details["wald_low"] or record.ci_high == record.details["wald_high"]
-    )
-    if wald or any("Wald's stands in" in flag for flag in record.flags):
-        return "standard errors are by the delta method, and 95% intervals are Wald's"
-    return "standard errors are by the delta method, and 95% intervals by profile likelihood"
+    return record.context.get("uncertainty", "")
 
 
 def _solver(record: Heritability) -> str:

@@ -14,6 +14,7 @@ from daskh2.cli.options import command, filters
 @click.option("--out", required=True, metavar="PREFIX", help="For PREFIX.blup and PREFIX.weights.")
 @click.option("--model", metavar="NAME", help="Such as greml-ms or ldak-thin. [default: gcta]")
 @click.option("--pcs", type=click.IntRange(0), help="Principal components to add. [default: 0]")
+@trait_options.solver
 @model_options
 @filters
 def blup(**options: Any) -> Any:

@@ -22,11 +22,7 @@ from daskh2.cli.options import FILE, command, filters
 @click.option("--dominance", is_flag=True, help="Add a dominance component.")
 @click.option("--gxe", type=FILE, help="Add the interaction with these factors: FID IID levels.")
 @click.option("--dc", type=click.IntRange(0, 1), help="Dosage compensation on X: full or none.")
-@click.option(
-    "--solver", type=click.Choice(["auto", "exact", "matrix-free"]), help="[default: auto]"
-)
-@click.option("--probes", type=int, help="Random vectors of matrix-free. [default: as needed]")
-@click.option("--seed", type=int, help="Of those vectors. [default: 0]")
+@trait_options.solver
 @click.option(
     "--sumstats", type=FILE, multiple=True, help="A GWAS of each trait: adds ldsc, sumher."
 )

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, ndtri
 
 Array = NDArray[np.float64]
 
@@ -37,6 +36,8 @@ class Status:
 
 def standardise_status(cases: Array, design: Array, prevalence: float) -> Status:
     """Transform ``cases``, 1 or 0, given a design with an intercept."""
+    from scipy.special import expit, ndtri
+
     design = np.linalg.qr(design)[0]
     log_odds = _logistic(cases, design)
     chance, share = expit(log_odds), cases.mean()
@@ -66,7 +67,7 @@ def _logistic(cases: Array, design: Array) -> Array:
 
     log_odds = np.full(len(cases), np.log(cases.mean() / (1 - cases.mean())))
     for _ in range(100):
-        chance = expit(log_odds)
+        chance = np.exp(-np.logaddexp(0, -log_odds))
         information = design.T * (chance * (1 - chance)) @ design + 1e-14 * np.eye(design.shape[1])
         step, before = (
             design @ np.linalg.solve(information, (cases - chance) @ design),

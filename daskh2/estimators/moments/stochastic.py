@@ -1,4 +1,4 @@
-"""The regression of `moments`, with its one costly part estimated from random probes.
+"""The regression of `pairs`, with its one costly part estimated from random probes.
 
 That part is each sample's sum over its partners of X[c] X[d]. With O[c] as X[c] less its diagonal,
 it is the expectation of (O[c] p) * (O[d] p) for a vector p of random signs. All else takes exact
@@ -6,20 +6,19 @@ products with the traits and covariates. Sums are kept for blocks of samples, fo
 and one more pass gives the model's own covariance.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.estimators.implicit import MOST_PROBES, Array, ImplicitStack, Probing
-from daskh2.estimators.moments.exact import counted_once, influences, jackknife, sandwich, wider
+from daskh2.estimators.implicit import MOST_PROBES, Array, ImplicitGrm, ImplicitStack, Probing
+from daskh2.estimators.moments.exact import Fits
+from daskh2.estimators.moments.pairs import counted_once, influences, jackknife, sandwich, wider
 from daskh2.estimators.moments.pcgc import Status
 from daskh2.estimators.reml.problem import Problem
 
 Mask = NDArray[np.bool_]
-Outcome = tuple[tuple[Array, Array] | None, dict[str, object]]
-"""Each GRM's h2 with their covariance, if the GRMs can be told apart; and a record's details."""
 
 _FIRST_PROBES = 32
 """Single probes give skewed sums, so that fewer would often understate their own error."""
@@ -38,25 +37,26 @@ class Estimate(NamedTuple):
     """The covariance that the probes add."""
 
 
-def fit_random_he(
-    traits: Array, design: Array, stack: ImplicitStack, counted: Mask, probing: Probing
-) -> Iterator[Outcome]:
-    """For each of ``traits`` (rows). With M = K - I, its variance is s2 (I + sum(h2[c] M[c]))."""
-    size = _batch(len(stack.diagonals))
-    for first in range(0, len(traits), size):
-        problem = Problem(traits[first : first + size], design)
+def fit_random_pairs(
+    grms: Sequence[ImplicitGrm],
+    rows: NDArray[np.intp],
+    values: Sequence[Array],
+    design: Array,
+    statuses: Sequence[Status],
+    counted: Mask,
+    probing: Probing,
+) -> Fits:
+    """What `fit_pairs` gives, with the same M[c]. The probes must suffice for the ``counted``."""
+    stack, size = ImplicitStack(grms, rows), _batch(len(grms))
+    for status in statuses:
+        diagonals, responses = np.zeros_like(stack.diagonals), status.response[None]
+        pairs = RandomPairs(stack, status.weights, diagonals, status.basis, responses, probing)
+        yield from _outcomes(pairs, np.zeros(len(grms)), counted, probing)
+    for first in () if statuses else range(0, len(values), size):
+        problem = Problem(np.array(values[first : first + size]), design)
         weights, diagonals = np.ones(stack.n), stack.diagonals - 1
         pairs = RandomPairs(stack, weights, diagonals, problem.basis.T, problem.y, probing)
         yield from _outcomes(pairs, pairs.own.sum(axis=1) / problem.freedom, counted, probing)
-
-
-def fit_random_pcgc(
-    status: Status, stack: ImplicitStack, counted: Mask, probing: Probing
-) -> Outcome:
-    """A status has variance 1 whatever K's diagonal is, so M has none."""
-    diagonals, responses = np.zeros_like(stack.diagonals), status.response[None]
-    pairs = RandomPairs(stack, status.weights, diagonals, status.basis, responses, probing)
-    return _outcomes(pairs, np.zeros(len(diagonals)), counted, probing)[0]
 
 
 def moments_bytes(n: int, grms: int, traits: int, covariates: int, probes: int | None) -> float:
@@ -78,16 +78,16 @@ def _blocks(n: int, grms: int) -> int:
     return min(n, _MOST_BLOCKS, max(_LEAST_BLOCKS, _BLOCK_ENTRIES // grms**2))
 
 
-def _outcomes(pairs: "RandomPairs", taken: Array, counted: Mask, probing: Probing) -> list[Outcome]:
+def _outcomes(pairs: "RandomPairs", taken: Array, counted: Mask, probing: Probing) -> Fits:
     """Add probes until there are enough. s2 is 1 less ``taken`` times the slopes."""
     while found := pairs.estimates(lambda slopes: slopes / (1 - slopes @ taken)[:, None]):
         errors = np.sqrt([abs(each.chance[counted][:, counted].sum()) for each in found])
         share = np.max(errors / np.sqrt([counted @ each.covariance @ counted for each in found]))
         if not (more := probing.further(pairs.probes, share)):
             reports = (probing.report(pairs.probes, error) for error in errors)
-            return [(each[:2], report) for each, report in zip(found, reports)]
+            return zip([each[:2] for each in found], reports)
         pairs.add_probes(more)
-    return [(None, probing.report(pairs.probes, np.nan))] * len(pairs.sums)
+    return ((None, probing.report(pairs.probes, np.nan)) for _ in pairs.sums)
 
 
 class RandomPairs:

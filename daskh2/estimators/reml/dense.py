@@ -9,6 +9,7 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from scipy.linalg.blas import dgemm
 
 from daskh2.errors import InputError
+from daskh2.estimators.implicit import scaled_diagonals
 from daskh2.io.triangle import Grm, triangle_size
 
 Array = NDArray[np.float64]
@@ -48,19 +49,14 @@ class GrmStack:
         self.grms, self.rows, self.n = grms, rows, len(rows)
         self._size = len(grms[0].samples)
         self._columns = rows if self.n < self._size else None
-        self._diagonals = np.array([grm.diagonal()[rows] for grm in grms])
-        self.mean_diagonals = self._diagonals.mean(axis=1)
-        for grm, mean in zip(grms, self.mean_diagonals):
-            if not mean > 0:
-                raise InputError(f"The GRM {grm.name} has a mean diagonal of {mean:.3g}.")
+        self.mean_diagonals, self._diagonals = scaled_diagonals(grms, rows)
 
     def combine(self, weights: Array, out: NDArray[np.floating], shift: float = 0) -> None:
         """Fill the lower triangle of ``out`` with sum(weights[c] K[c]) + shift I."""
         axpy = get_blas_funcs("axpy", dtype=out.dtype)
-        weights = weights / self.mean_diagonals
         for entries, rows in self._strips():
             strip = np.zeros(entries.stop - entries.start, out.dtype)
-            for grm, weight in zip(self.grms, weights):
+            for grm, weight in zip(self.grms, weights / self.mean_diagonals):
                 if weight:
                     axpy(grm.values[entries], strip, a=weight)
             for index, start in rows:
@@ -71,7 +67,7 @@ class GrmStack:
         """tr(K[c] S) for each GRM, where the symmetric S is given by its lower triangle."""
         dot = get_blas_funcs("dot", dtype=lower.dtype)
         # The diagonal is summed apart, or float32 would lose the small terms beside it.
-        total = multiply(self._diagonals, lower.diagonal())
+        total = multiply(self._diagonals, lower.diagonal()) * self.mean_diagonals
         for entries, rows in self._strips():
             strip = np.zeros(entries.stop - entries.start, lower.dtype)
             for index, start in rows:

@@ -27,8 +27,6 @@ class Request:
     constrained: bool
     counted: NDArray[np.bool_]
     """The GRMs whose variance makes up h2."""
-    start: Array | None = None
-    """Each GRM's share of the variance, to start from. One GRM needs none."""
     interval: bool = True
     curve: bool = False
     py: bool = False

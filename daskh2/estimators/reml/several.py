@@ -117,12 +117,7 @@ def by_steps(
     # The first step from V = I is a moment estimate, and costs no factorisation.
     null = likelihood(np.append(np.zeros(len(stack.grms)), 1))
     assert null is not None
-    start = None
-    if request.start is not None:
-        theta = np.append(request.start, 1 - request.start.sum())
-        start = likelihood(np.where(bounded, np.maximum(theta, 0), theta))
-    start = start if start and start.value > null.value else null
-    summit = maximise(likelihood, start, bounded, tolerance=2 * H2_TOLERANCE if rough else 1e-7)
+    summit = maximise(likelihood, null, bounded, tolerance=2 * H2_TOLERANCE if rough else 1e-7)
     point = summit.point
     covariance, above = invert_information(point.information)[0], np.append(request.counted, 0.0)
     moved = point.score_noise * np.linalg.norm(np.vstack([covariance, above @ covariance]), axis=1)

@@ -32,7 +32,7 @@ class Decomposition:
     """Q (K - I) Q'."""
     forms: Callable[[int, float], tuple[Array, Array]]
     """For a trait and h, W V^-1 W' and W V^-1 y, where W is Q (K - I) off the fixed effects."""
-    solve: Callable[[int, float], Array] | None = None
+    solve: Callable[[int, float], Array]
     """For a trait and h, V^-1 y."""
 
 
@@ -154,7 +154,7 @@ def solutions(found: Decomposition, request: Request) -> Iterator[Solution]:
             effect_covariance=variance * covariance,
             interval=(float(low[trait]), float(high[trait])),
             curve=(grid[:, trait], curves[:, trait]) if request.curve else None,
-            py=found.solve(trait, h) / variance if request.py and found.solve else None,
+            py=found.solve(trait, h) / variance if request.py else None,
             converged=request.constrained or limits[0] < h < limits[1],
             path=found.path,
         )

@@ -6,12 +6,13 @@ part of log det V that is not linear in them.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from daskh2.estimators.implicit import Array, ImplicitStack, Probing
+from daskh2.estimators.implicit import Array, ImplicitGrm, ImplicitStack, Probing
 from daskh2.estimators.reml.ascent import Point, maximise, model_maximum
 from daskh2.estimators.reml.lanczos import Lanczos, Product, TraceEstimate
 from daskh2.estimators.reml.problem import Fit, Problem, Request, invert_information, shares_of
@@ -34,9 +35,16 @@ seeking it would cost more than the fit. Wald's test stands in."""
 
 
 def fit_random_reml(
-    stack: ImplicitStack, traits: Array, design: Array, request: Request, probing: Probing
+    grms: Sequence[ImplicitGrm],
+    rows: NDArray[np.intp],
+    traits: Array,
+    design: Array,
+    request: Request,
+    tick: Callable[[], object],
+    probing: Probing,
 ) -> Iterator[Fit]:
-    """Fit each of ``traits`` (rows)."""
+    """What `fit_reml` gives, to within the Monte Carlo error in each fit's details."""
+    stack = ImplicitStack(grms, rows, tick)
     for first in range(0, len(traits), _TRAITS_AT_ONCE):
         model = _Projected(stack, Problem(traits[first : first + _TRAITS_AT_ONCE], design))
         if len(stack.diagonals) == 1:
@@ -74,6 +82,11 @@ class _Projected:
     def product(self, weights: Array) -> Product:
         """With E, the weighted sum of the E[c]."""
         return lambda block: self.residual(self.stack.mixed(weights, block) - weights.sum() * block)
+
+    def solve(self, theta: Array, y: Array) -> Array:
+        """Py at these variances."""
+        lanczos = _iterated(self.product(theta[:-1] / theta.sum()), y[None], _RESIDUAL)
+        return lanczos.solve(slice(None), 1)[0] / theta.sum() if lanczos else y * np.nan
 
     def removed(self, weights: Array) -> tuple[Array, Array]:
         """What projecting takes from E: its part within Q, and that between Q and the rest."""
@@ -122,7 +135,9 @@ def _fit_single(model: _Projected, request: Request, probing: Probing) -> Iterat
     """One Krylov basis gives the likelihood at every h2, for all traits."""
     product, problem, count = model.product(np.ones(1)), model.problem, len(model.y)
     first = range(probing.count or _FIRST_PROBES)
-    runs = [Lanczos(product, np.vstack([model.y, model.probes(probing, first)]))]
+    runs = [
+        Lanczos(product, np.vstack([model.y, model.probes(probing, first)]), request.py * count)
+    ]
     runs[0].advance(4)
     while True:
         spectrum, traces = _spectrum(model, runs, count, model.traces[0])
@@ -150,8 +165,11 @@ def _fit_single(model: _Projected, request: Request, probing: Probing) -> Iterat
         solved = effects(h)
         return solved @ between.T, solved @ model.y[trait]
 
+    def solve(trait: int, h: float) -> Array:
+        return runs[0].solve(slice(trait, trait + 1), h)[0]
+
     path = "stochastic Lanczos quadrature"
-    found = Decomposition(path, spectrum, estimates, within, forms)
+    found = Decomposition(path, spectrum, estimates, within, forms, solve)
     for trait, solution in enumerate(solutions(found, request)):
         solution = replace(solution, converged=solution.converged and settled, steps=runs[0].steps)
         fit = problem.fit(trait, solution, request, model.stack.mean_diagonals)
@@ -289,6 +307,7 @@ def _fit_several(model: _Projected, trait: int, request: Request, probing: Probi
         tested=not (free_null and h2 > _FAR_FROM_ZERO * se),
         effects=-total * between @ point.py,
         effect_covariance=total * (np.eye(len(within)) + within - forms),
+        py=model.solve(theta, model.y[trait]) if request.py else None,
         path="stochastic average information",
     )
     fit = model.problem.fit(trait, solution, request, model.stack.mean_diagonals)

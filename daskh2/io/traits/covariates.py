@@ -38,6 +38,12 @@ class Design:
     dropped: list[str]
     """The columns left out because they were constant or depended on earlier ones."""
 
+    def basis(self) -> NDArray[np.float64]:
+        """Orthonormal columns that span the same space, the intercept first."""
+        centred = self.matrix - self.matrix.mean(axis=0)
+        centred[:, 0] = 1
+        return np.linalg.qr(centred)[0]
+
 
 def read_covariates(joined: SampleTable, factors: bool, missing_code: float) -> list[Covariate]:
     """The columns of a table. Plain text makes a factor; numbers do if ``factors`` says so."""

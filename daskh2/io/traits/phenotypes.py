@@ -24,7 +24,7 @@ _STATUS = dict.fromkeys(("CASE", "AFFECTED", "TRUE", "YES"), 1.0) | dict.fromkey
 
 
 class TraitOptions(TypedDict, total=False):
-    """The keyword arguments that go with ``pheno``; `load_traits` describes them."""
+    """The keyword arguments that go with ``pheno``; `daskh2.reml` describes them."""
 
     mpheno: int | str | Sequence[int | str] | None
     covar: SampleData | None
@@ -98,14 +98,8 @@ def load_traits(
         The samples in whose order data without IDs lie, if ``samples`` are only some of them.
     chosen
         Which of ``samples`` may be analysed and why the others not, as `choose_samples` gives it.
-    mpheno
-        The traits, by name or by number from 1: one, a list, or ``"all"``. By default the first.
-    covar, qcovar
-        Categorical and quantitative covariates, in any form that ``pheno`` may take.
-    trait_type
-        ``"binary"`` or ``"quantitative"``. Needed only for a trait with the values 0, 1 and 2.
-    missing_code
-        The number that marks a missing value, -9 by default; or ``"none"``.
+    **options
+        As `daskh2.reml` describes them.
     """
     if unknown := options.keys() - TraitOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {examples(sorted(unknown))}")
@@ -183,10 +177,9 @@ def _problems(first: Trait, values: NDArray[np.float64]) -> list[str]:
         causes = "; ".join(f"{len(ids):,} {reason}" for reason, ids in first.dropped.items())
         return [f"no sample is left ({causes})"] * len(values)
     try:
-        design = first.design().matrix
+        basis = first.design().basis()
     except InputError as error:
         return [str(error)] * len(values)
-    basis = np.linalg.qr(design[:, 1:] - design[:, 1:].mean(axis=0))[0]
     centred = values - values.mean(axis=1, keepdims=True)
     total, left = (
         np.linalg.norm(y, axis=1) for y in (centred, centred - centred @ basis @ basis.T)

@@ -21,8 +21,8 @@ from daskh2.io.traits.sample_data import SampleData
 from daskh2.io.triangle import Grm
 from daskh2.messages import log, progress
 from daskh2.protocols.heritability.fits import joint
-from daskh2.protocols.heritability.fits.greml import blank_record, check_scale
 from daskh2.protocols.heritability.fits.joint import JointFit, correlations
+from daskh2.protocols.heritability.fits.records import applying, check_scale, total_variants
 from daskh2.protocols.heritability.grms import GrmSource, load_study
 from daskh2.protocols.summary.correlations import GeneticCorrelation
 from daskh2.results import Results
@@ -203,13 +203,13 @@ def _record(
         ci_low=low,
         ci_high=high,
         p_value=math.nan,
-        n_variants=blank_record(grms, traits[0], "", [True] * len(grms)).n_variants,
+        n_variants=total_variants(grms),
         converged=fit.summit.converged and identified,
         log_likelihood=fit.log_likelihood,
         constrained=constrained,
         at_boundary=at_boundary,
         components=[{"name": grm.name, **genetic(slice(k, k + 1))} for k, grm in enumerate(grms)],
-        flags=[sentence for sentence, applies in cautions.items() if applies],
+        flags=applying(cautions),
         details=details,
     )
 

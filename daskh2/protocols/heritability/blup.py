@@ -6,31 +6,38 @@ b = sum(theta[c] W[c]) Z Py, and anybody's breeding value is their centred genot
 
 from collections.abc import Sequence
 from dataclasses import InitVar, dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from scipy.linalg.blas import sspmv
 from scipy.sparse import csr_array
 
 from daskh2.errors import InputError
+from daskh2.estimators.implicit import ImplicitStack, Probing
 from daskh2.estimators.reml.ascent import Array
-from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, atomic, check_writable, trait_stems
-from daskh2.io.genotypes.formats import Genotypes, open_genotypes
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.table_writer import write_draft
-from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
+from daskh2.io.traits.phenotypes import Trait
 from daskh2.io.traits.sample_data import SampleData
 from daskh2.io.triangle import Grm
 from daskh2.messages import log
 from daskh2.model import Model
-from daskh2.protocols.cohort import Cohort, load_cohort
+from daskh2.protocols.cohort import Cohort
+from daskh2.protocols.heritability.adjustments import (
+    add_components,
+)
 from daskh2.protocols.heritability.fits.greml import fit_greml
-from daskh2.protocols.heritability.grms import adjust_traits, without_uncalled
-from daskh2.protocols.heritability.relationships import cohort_grms
+from daskh2.protocols.heritability.methods import GREML, Job
+from daskh2.protocols.heritability.solvers.choice import check_solver, choose_solver
+from daskh2.protocols.heritability.study import open_study
 from daskh2.protocols.models import Models, recipe_of, split_model_options
 from daskh2.protocols.variant_table import variant_table
+from daskh2.reductions.blocks import resident_bytes
 from daskh2.reductions.products import GenotypeMatrix
 from daskh2.results import Heritability, Results
 
@@ -59,6 +66,9 @@ def blup(
     *,
     model: str | Model = "gcta",
     pcs: int = 0,
+    solver: str = "auto",
+    probes: int | None = None,
+    seed: int = 0,
     **options: Any,
 ) -> Results[Prediction]:
     """Predict every sample's breeding value, phenotyped or not, and every variant's effect.
@@ -78,6 +88,8 @@ def blup(
         A heritability model, as for `grm`.
     pcs
         How many principal components to add as covariates.
+    solver, probes, seed
+        As for `h2`.
     **options
         The filters of `select`, the options of `Models`, and ``mpheno``, ``covar``, ``qcovar``,
         ``trait_type`` and ``missing_code`` as for `reml`.
@@ -94,47 +106,34 @@ def blup(
             and Path(given).resolve() == Path(f"{out}.weights").resolve()
         ):
             raise InputError(f"--out {out} would replace --weights {given}; choose another name.")
-    trait_options = {
-        name: options.pop(name) for name in TraitOptions.__annotations__.keys() & options
-    }
-    model_options, filters = split_model_options(options)
+    check_solver(solver, probes, seed)
+    model_options, options = split_model_options(options)
     if isinstance(model, str):
         recipe_of(model)
-    genotypes = open_genotypes(
-        genotypes, allow_absent_chunks=filters.get("allow_absent_chunks", False)
-    )
-    cohort = load_cohort(genotypes, **filters)
-    traits = load_traits(
-        cohort.samples, pheno, unfiltered=dataset.samples(genotypes), **trait_options
-    )
+    study = open_study(genotypes, pheno, **options)
+    cohort = study.cohort
     model = Models(cohort, genotypes, **model_options).resolve(model)
     if model.coding != "additive" or "X" in cohort.chromosome:
         raise InputError("blup takes additive effects on the autosomes, not dominance or X.")
     # Only if one number divides the whole GRM is it a product of genotypes, as effects need.
     model = replace(model, per_pair=False)
-    rows = np.flatnonzero(
-        np.any([np.isfinite(it.column) & (not it.problem) for it in traits], axis=0)
-    )
-    grms = cohort_grms(cohort, model, rows)
-    fitted, _ = adjust_traits(grms, without_uncalled(_among(traits, rows), grms), None, pcs)
-    fits = fit_greml(
-        grms, fitted, method="blup", reml_constrain=True, interval=len(grms) == 1, py=True
-    )
-    held = sum(grm.values.nbytes for grm in grms)
-    matrix = GenotypeMatrix.of_model(
-        cohort.ds, cohort.counts, model, columns=len(grms), reused=len(traits) > 1, held=held
-    )
+    method = replace(GREML, fit=partial(_fit, pcs=pcs))
+    jobs = [Job("blup", method, study.traits, model, probing=Probing(probes, seed))]
+    ((_, fits),) = choose_solver(solver, study, jobs).fit(jobs)
+    plan = {"columns": len(model.names), "reused": len(fits) > 1, "held": resident_bytes(cohort.ds)}
+    matrix = GenotypeMatrix.of_model(cohort.ds, cohort.counts, model, **plan)
     variants = variant_table(cohort.ds, cohort.chromosome).with_columns(
         frequency=cohort.counts.frequency
     )
     records = Results[Prediction]()
-    for fit, trait in zip(fits, fitted):
+    for fit in fits:
         tables: dict[str, Any] = {}
-        py, used = np.zeros(len(cohort.samples)), rows[trait.rows]
-        py[used] = fit.details.pop("py", 0)
+        solved: _Solved = fit.details.pop("py", None)
         fit.details |= {"pcs": pcs, "left_out": model.left_out, "empty_components": model.empty}
         if fit.converged:
-            effects = _effects(matrix, grms, fit, py, rows)
+            py, used = np.zeros(len(cohort.samples)), study.rows[solved.rows]
+            py[used] = solved.py
+            effects = _effects(matrix, py, solved.explained)
             values = matrix.transposed_times(effects, "Scoring")
             weights = variants.with_columns(weight=effects.sum(axis=1))
             tables["weights"] = weights.filter(matrix.weights.sum(axis=1) > 0)
@@ -145,25 +144,39 @@ def blup(
     return records
 
 
-def _among(traits: Sequence[Trait], rows: np.ndarray) -> list[Trait]:
-    """Traits with the same covariates, on a cohort of only the samples at ``rows``."""
-    samples = traits[0].samples[rows]
-    covariates = [replace(each, values=each.values[rows]) for each in traits[0].covariates]
-    return checked(
-        replace(trait, samples=samples, column=trait.column[rows], covariates=covariates)
-        for trait in traits
+class _Solved(NamedTuple):
+    rows: NDArray[np.intp]
+    py: Array
+    explained: Array
+    """For each component, theta Py' K Py."""
+
+
+def _fit(job: Job, grms: Sequence[Any], traits: list[Trait], pcs: int) -> Sequence[Heritability]:
+    """Records whose detail ``py`` is all that the effects need of the GRMs."""
+    traits, interval = add_components(grms, traits, pcs), len(grms) == 1
+    fits = fit_greml(
+        grms, traits, reml_constrain=True, interval=interval, py=True, **job.options(grms, traits)
     )
+    everyone = np.arange(len(traits[0].samples))
+    for fit, trait in zip(fits, traits):
+        if fit.converged:
+            py = np.zeros(len(everyone))
+            py[trait.rows] = fit.details["py"]
+            if isinstance(grms[0], Grm):
+                products = np.array([sspmv(len(py), 1, grm.values, py) for grm in grms])
+            else:
+                stack = ImplicitStack(grms, everyone)
+                products = next(stack.each(py[None])) * stack.mean_diagonals[:, None]
+            variances = np.array([part.details["variance"] for part in fit.components])
+            fit.details["py"] = _Solved(trait.rows, py[trait.rows], variances * (products @ py))
+    return fits
 
 
-def _effects(
-    matrix: GenotypeMatrix, grms: Sequence[Grm], fit: Heritability, py: Array, rows: np.ndarray
-) -> Array:
+def _effects(matrix: GenotypeMatrix, py: Array, explained: Array) -> Array:
     """Variants by components. Each K is a multiple of the matrix's Z'WZ; Py' K Py shows which."""
     products = matrix.times(py[:, None], "Estimating effects")
     effects = csr_array(matrix.weights).toarray() * products
-    forms = [py[rows] @ sspmv(len(rows), 1, grm.values, py[rows]) for grm in grms]
-    variances = np.array([part.details["variance"] for part in fit.components])
-    return effects * (variances * forms / (products[:, 0] @ effects))
+    return effects * (explained / (products[:, 0] @ effects))
 
 
 def _breeding_values(

@@ -11,18 +11,13 @@ from daskh2.estimators.relatedness import Relatives
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath
 from daskh2.io.relatedness.hsq import write_hsq
-from daskh2.io.relatedness.kinship import Kinship
 from daskh2.io.resume import remembered, resumable
 from daskh2.messages import log
 from daskh2.protocols.cohort import Cohort, fingerprint
-from daskh2.protocols.heritability.grms import listed_relatives, without_relatives
-from daskh2.protocols.heritability.methods import (
-    Job,
-    Settings,
-)
+from daskh2.protocols.heritability.adjustments import listed_relatives, without_relatives
+from daskh2.protocols.heritability.methods import Job
 from daskh2.protocols.heritability.solvers.choice import Solver, choose_solver
 from daskh2.protocols.heritability.solvers.exact import ExactSolver
-from daskh2.protocols.heritability.solvers.screening import Screening
 from daskh2.protocols.heritability.study import Study
 from daskh2.results import Heritability
 
@@ -31,29 +26,31 @@ from daskh2.results import Heritability
 class Comparison:
     study: Study
     jobs: list[Job]
-    chosen: dict[str, list[int]]
-    """For each method, the positions of its traits in the study."""
-    settings: Settings
     solver: str
     cutoff: float | None
     """As `parse_cutoff` gives it."""
-    kinship: Kinship | None
     pcs: int
 
     def run(self, out: StrPath | None) -> list[Heritability]:
         """Every method's records. With ``out``, long steps are kept until the run is over."""
         if out is None:
             return self._fit(out)
-        study = dict(vars(self.study))
-        cohorts = [study.pop(name) for name in ("cohort", "genome")]
-        inputs = vars(self) | {"study": study}
-        with resumable(f"{out}.hsq", lambda: [*map(fingerprint, cohorts), inputs]):
+        with resumable(f"{out}.hsq", self._inputs):
             return self._fit(out)
+
+    def _inputs(self) -> dict[str, Any]:
+        """All that the results depend on. A method is known by its name, not by its functions."""
+        study = vars(self.study) | {
+            "cohort": fingerprint(self.study.cohort),
+            "genome": fingerprint(self.study.genome()),
+        }
+        jobs = [vars(job) | {"method": None} for job in self.jobs]
+        return vars(self) | {"study": study, "jobs": jobs}
 
     def _fit(self, out: StrPath | None) -> list[Heritability]:
         study = self.study
-        engine = choose_solver(self.solver, study.cohort, study.rows, self.jobs, self.settings)
-        context = _context(study, engine, self.settings.profile)
+        engine = choose_solver(self.solver, study, self.jobs)
+        context = _context(study, engine, self.jobs[0].profile)
         unrelated, cutoff = study.traits, None
         if relatives := self._relatives(engine):
             unrelated = without_relatives(study.traits, relatives, automatic=self.cutoff is None)
@@ -61,29 +58,32 @@ class Comparison:
         with_ancestry, jobs = study.principal_components(self.pcs), []
         for job in self.jobs:
             traits = with_ancestry(unrelated if job.threshold is None else study.traits)
-            jobs.append(replace(job, traits=[traits[k] for k in self.chosen[job.method]]))
+            own = {trait.name for trait in job.traits}
+            jobs.append(replace(job, traits=[trait for trait in traits if trait.name in own]))
 
         fitted = {}
         for job, records in engine.fit(jobs):
             pruned_at = cutoff if job.threshold is None else None
-            fitted[job.method] = [_described(each, job, study.cohort) for each in records]
+            fitted[job.name] = [_described(each, job, study.cohort) for each in records]
             for record in records:
-                record.details |= {"grm_cutoff": pruned_at, "pcs": self.pcs}
+                record.details |= {"solver": engine.name, "grm_cutoff": pruned_at, "pcs": self.pcs}
                 record.context |= context
-            if out is not None and job.estimator == "reml":
-                write_hsq(f"{out}.{job.method}" if len(jobs) > 1 else out, records)
-        if out is not None and all(job.estimator != "reml" for job in jobs):
+            if out is not None and job.method.is_reml:
+                write_hsq(f"{out}.{job.name}" if len(jobs) > 1 else out, records)
+        if out is not None and not any(job.method.is_reml for job in jobs):
             log.warning("--out wrote nothing, since .hsq files are for REML. Save with --json.")
-        return [record for method in self.chosen for record in fitted[method]]
+        return [record for job in jobs for record in fitted[job.name]]
 
     def _relatives(self, engine: Solver) -> Relatives | None:
         """The pairs to prune, if any method prunes."""
         if self.cutoff == math.inf or all(job.threshold is not None for job in self.jobs):
             return None
-        if self.kinship:
-            return listed_relatives(self.kinship, self.cutoff)
-        genome, search = self.study.genome, engine.relatives
-        if self.cutoff is None and genome is not self.study.cohort:
+        if self.study.kinship:
+            return listed_relatives(self.study.kinship, self.cutoff)
+        search = engine.relatives
+        if self.cutoff is None and (genome := self.study.genome()) is not self.study.cohort:
+            from daskh2.protocols.heritability.solvers.screening import Screening
+
             log.info(
                 f"Seeking relatives with all {genome.ds.sizes['variants']:,} autosomal variants."
             )
@@ -103,9 +103,8 @@ def _context(study: Study, engine: Solver, with_relatedness: bool) -> dict[str, 
 def _described(record: Heritability, job: Job, cohort: Cohort) -> Heritability:
     """Add to a record what its model says: its variants, enrichments and sums of components."""
     model, size = job.model, len(job.model.names)
-    used = (model.weights > 0) & ((model.members != 0).sum(axis=1) > 0)
-    maf = cohort.counts.maf[used]
-    record.n_variants = int(used.sum())
+    maf = cohort.counts.maf[model.used()]
+    record.n_variants = len(maf)
     record.variants = (
         f"{record.n_variants:,} variants of {dataset.source_of(cohort.ds)}, "
         f"MAF {maf.min():.3g} to {maf.max():.3g}"
@@ -115,6 +114,7 @@ def _described(record: Heritability, job: Job, cohort: Cohort) -> Heritability:
         "dropped_variants": cohort.dropped_variants | dict(model.left_out),
         "empty_components": list(model.empty),
     }
+    record.context["model"] = _in_words(job, len(record.components))
     if "h2_covariance" not in record.details:
         return record
     parts, covariance = (
@@ -137,9 +137,24 @@ def _described(record: Heritability, job: Job, cohort: Cohort) -> Heritability:
             record.flags.append(
                 f"No pair is closer than {job.threshold:g}, so pedigree h2 cannot be estimated."
             )
-            log.warning(f"{job.method}, '{record.trait}': {record.flags[-1]}")
+            log.warning(f"{job.name}, '{record.trait}': {record.flags[-1]}")
         else:
             summed = [*range(size), len(parts) - 1]
             record.details["h2_pedigree"] = float(parts[summed].sum())
             record.details["se_pedigree"] = float(np.sqrt(covariance[np.ix_(summed, summed)].sum()))
     return record
+
+
+def _in_words(job: Job, fitted: int) -> dict[str, Any]:
+    """The model for the report's methods paragraph, if so many components were ``fitted``."""
+    extras = ["dominance"] * bool(job.dominance)
+    extras += [f"the interaction with {name}" for name in job.environments]
+    if job.threshold is not None and fitted == job.n_components:
+        extras.append(f"pairs related by over {job.threshold:g}")
+    model = job.model
+    return {
+        "names": model.names,
+        "split_by": model.split_by,
+        "weighting": model.weighting,
+        "extras": extras,
+    }

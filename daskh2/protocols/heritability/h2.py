@@ -1,28 +1,20 @@
 """From genotypes and phenotypes to heritability, by one method or many."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 from daskh2.errors import InputError
-from daskh2.estimators.relatedness import Relatives
+from daskh2.estimators.implicit import Probing
 from daskh2.io.atomic import StrPath, check_writable
 from daskh2.io.genotypes.formats import Genotypes
-from daskh2.io.relatedness.kinship import read_kinship
+from daskh2.io.traits.phenotypes import Trait
 from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log
 from daskh2.model import Model
+from daskh2.protocols.heritability.adjustments import parse_cutoff
 from daskh2.protocols.heritability.comparison import Comparison
-from daskh2.protocols.heritability.grms import parse_cutoff
-from daskh2.protocols.heritability.methods import (
-    METHODS,
-    Job,
-    Settings,
-    default_method,
-    method_names,
-    split_methods,
-)
+from daskh2.protocols.heritability.methods import Job, default_method, method_names, method_of
 from daskh2.protocols.heritability.relationships import kinship_model, x_apart
 from daskh2.protocols.heritability.solvers.choice import check_solver
 from daskh2.protocols.heritability.study import Study, open_study
@@ -69,8 +61,8 @@ def h2(
     method
         One or several of ``greml-sc``, ``greml-ms``, ``greml-ldms-r``, ``greml-ldms-i``, ``ldak``,
         ``ldak-thin``, ``ldak-ms``, ``ldak-thin-ms`` and ``threshold``, which together are ``all``;
-        and ``greml``, ``he`` and ``pcgc``. By default ``greml-sc``, or ``pcgc`` if cases are over
-        twice as common as ``prevalence``.
+        and ``greml``, ``he`` and ``pcgc``. Any model's name stands for REML under it. By default
+        ``greml-sc``, or ``pcgc`` if cases are over twice as common as ``prevalence``.
     model
         The heritability model of ``greml``, ``he``, ``pcgc`` and ``threshold``: a name, or a `Model`
         of the variants that `select` keeps with the same filters. By default GCTA's.
@@ -119,19 +111,15 @@ def h2(
     -------
     One record for each method and trait. One whose ``converged`` is false is unusable.
     """
-    names, cutoff = None if method is None else method_names(method), parse_cutoff(grm_cutoff)
-    names, summary = split_methods(names, sumstats is not None)
+    (names, summary), cutoff = method_names(method, sumstats is not None), parse_cutoff(grm_cutoff)
     if sumstats is None and (ld or tagging or sample_prevalence):
         raise InputError("--ld, --tagging and --sample-prevalence go with --sumstats.")
     _check_choices(names, model, prevalence, pcs)
     check_solver(solver, probes, seed)
-    table = None if kinship is None else read_kinship(kinship)
     if out is not None:
         check_writable(out)
     model_options, options = split_model_options(options)
-    study = open_study(genotypes, pheno, gxe, prevalence, **options)
-    if dc is not None and "X" not in study.cohort.chromosome:
-        raise InputError("--dc applies to the X chromosome; include it with --chr all.")
+    study = open_study(genotypes, pheno, gxe, prevalence, dc, kinship, **options)
 
     regressed: list[Heritability] = []
     if sumstats is not None:  # first, so that a fault in a file shows before the long fits
@@ -143,14 +131,26 @@ def h2(
     if names == []:
         return Results(regressed)
 
-    chosen = _traits_by_method(study, names, prevalence, own_model=model is not None)
-    models = Models(study.cohort, genotypes, **model_options)
-    jobs = [_job(name, study, models, model, dominance, threshold) for name in chosen]
-    jobs = [replace(job, profiled=profile != "first" or not k) for k, job in enumerate(jobs)]
-    table = table and table.among(study.cohort.samples[study.rows])
-    listed = table and Relatives(table.first, table.second, -math.inf)
-    settings = Settings(prevalence, reml_constrain, dc, bool(profile), probes, seed, listed)
-    comparison = Comparison(study, jobs, chosen, settings, solver, cutoff, table, pcs)
+    cohort, jobs = study.cohort, list[Job]()
+    models = Models(cohort, genotypes, **model_options)
+    dominant = replace(kinship_model(cohort), names=("dominance",), coding="dominance")
+    for name, traits in _traits_by_method(study, names, prevalence, model is not None).items():
+        chosen = method_of(name)
+        job = Job(
+            name,
+            chosen,
+            traits,
+            x_apart(cohort, models.resolve(chosen.model or model or "gcta")),
+            dominance=dominant if dominance else None,
+            environments=study.environments,
+            threshold=threshold if chosen.with_relatives else None,
+            prevalence=prevalence,
+            reml_constrain=reml_constrain,
+            profile=not jobs if profile == "first" else profile,
+            probing=Probing(probes, seed),
+        )
+        jobs.append(job)
+    comparison = Comparison(study, jobs, solver, cutoff, pcs)
     return Results([*comparison.run(out), *regressed])
 
 
@@ -159,7 +159,7 @@ def _check_choices(
 ) -> None:
     if isinstance(model, str):
         recipe_of(model)
-    if model is not None and names and all(METHODS[name].model for name in names):
+    if model is not None and names and all(method_of(name).model for name in names):
         raise InputError(f"{names[0]} has a model of its own; --model is for greml, he and pcgc.")
     if names and "pcgc" in names and prevalence is None:
         raise InputError("PCGC needs --prevalence.")
@@ -169,34 +169,12 @@ def _check_choices(
 
 def _traits_by_method(
     study: Study, names: list[str] | None, prevalence: float | None, own_model: bool
-) -> dict[str, list[int]]:
+) -> dict[str, list[Trait]]:
     if names:
-        return {name: list(range(len(study.traits))) for name in names}
-    chosen: dict[str, list[int]] = {}
-    for index, trait in enumerate(study.traits):
-        chosen.setdefault(default_method(trait, prevalence, own_model), []).append(index)
+        return dict.fromkeys(names, study.traits)
+    chosen: dict[str, list[Trait]] = {}
+    for trait in study.traits:
+        chosen.setdefault(default_method(trait, prevalence, own_model), []).append(trait)
     if "pcgc" in chosen:
         log.info("Cases are oversampled, which biases REML: using PCGC. --method changes this.")
     return chosen
-
-
-def _job(
-    name: str,
-    study: Study,
-    models: Models,
-    own_model: str | Model | None,
-    dominance: bool,
-    threshold: float,
-) -> Job:
-    method = METHODS[name]
-    additive = x_apart(study.cohort, models.resolve(method.model or own_model or "gcta"))
-    dominant = replace(kinship_model(study.cohort), names=("dominance",), coding="dominance")
-    return Job(
-        method=name,
-        estimator=method.estimator,
-        traits=study.traits,
-        model=additive,
-        dominance=dominant if dominance else None,
-        environments=study.environments,
-        threshold=threshold if method.with_relatives else None,
-    )

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Unpack
 
+from daskh2.estimators.moments.exact import Convention
 from daskh2.io.atomic import StrPath
 from daskh2.io.samples import SampleList
 from daskh2.io.traits.phenotypes import TraitOptions
 from daskh2.io.traits.sample_data import SampleData
-from daskh2.protocols.heritability.fits.moments import Convention, check_moments, fit_moments
-from daskh2.protocols.heritability.grms import GrmSource, adjust_traits, load_study
+from daskh2.protocols.heritability.adjustments import adjust_traits
+from daskh2.protocols.heritability.fits.moments import check_moments, fit_moments
+from daskh2.protocols.heritability.grms import GrmSource, load_study
 from daskh2.provenance import recorded
 from daskh2.results import Heritability, Results
 

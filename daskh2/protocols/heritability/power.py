@@ -183,7 +183,8 @@ def _each(given: Any, name: str, count: int) -> np.ndarray:
 
 def _measured(source: "GrmSource") -> tuple[float, int]:
     """The variance of a GRM's entries off its diagonal, scaled to 1, and its number of samples."""
-    from daskh2.protocols.heritability.grms import average, load_grms
+    from daskh2.protocols.heritability.adjustments import average
+    from daskh2.protocols.heritability.grms import load_grms
 
     grm = average(load_grms(source))
     n, diagonal = len(grm.samples), grm.diagonal()

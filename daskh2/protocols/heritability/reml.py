@@ -13,8 +13,10 @@ from daskh2.io.relatedness.hsq import write_hsq
 from daskh2.io.samples import SampleList
 from daskh2.io.traits.phenotypes import TraitOptions
 from daskh2.io.traits.sample_data import SampleData
-from daskh2.protocols.heritability.fits.greml import check_scale, fit_greml
-from daskh2.protocols.heritability.grms import GrmSource, adjust_traits, average, load_study
+from daskh2.protocols.heritability.adjustments import adjust_traits, average
+from daskh2.protocols.heritability.fits.greml import fit_greml
+from daskh2.protocols.heritability.fits.records import check_scale
+from daskh2.protocols.heritability.grms import GrmSource, load_study
 from daskh2.provenance import recorded
 from daskh2.results import Heritability, Results
 

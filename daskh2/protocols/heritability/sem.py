@@ -19,6 +19,7 @@ from daskh2.io.traits.phenotypes import Trait, TraitOptions
 from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log, progress
 from daskh2.protocols.heritability.fits import joint
+from daskh2.protocols.heritability.fits.records import applying
 from daskh2.protocols.heritability.grms import GrmSource, load_study
 from daskh2.results import Results
 
@@ -219,7 +220,7 @@ def _record(
         converged=summit.converged and identified,
         at_boundary=at_boundary,
         components=estimates,
-        flags=[sentence for sentence, applies in cautions.items() if applies],
+        flags=applying(cautions),
         details={
             "traits": names,
             "genetic_covariance": covariances[0] * units / fit.stack.mean_diagonals[0],

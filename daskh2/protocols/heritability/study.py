@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache, partial
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -11,16 +12,18 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io import dataset
+from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
+from daskh2.io.relatedness.kinship import Kinship, read_kinship
 from daskh2.io.resume import remembered
-from daskh2.io.samples import Samples, choose_samples
+from daskh2.io.samples import Samples
 from daskh2.io.sources import Index
 from daskh2.io.traits.covariates import Covariate, read_covariates
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits, restricted
 from daskh2.io.traits.sample_data import SampleData, join_table
 from daskh2.messages import quiet
-from daskh2.protocols.cohort import Cohort, load_cohort
-from daskh2.protocols.heritability.fits.greml import check_scale
+from daskh2.protocols.cohort import Cohort, Filters, load_cohort, sample_filters
+from daskh2.protocols.heritability.fits.records import check_scale
 from daskh2.protocols.preparation.components import cohort_components
 
 _FEW_SAMPLES = 3000
@@ -31,19 +34,23 @@ _FEW_VARIANTS = 50_000
 class Study:
     cohort: Cohort
     """Everyone who passes the filters. They give the allele frequencies and LD."""
-    genome: Cohort
+    genome: Callable[[], Cohort]
     """The same, or with all autosomes if ``cohort`` has a small part. It shows ancestry and kin."""
     rows: Index
     """The positions in the cohort of the samples that the traits lie on."""
     traits: list[Trait]
     environments: dict[str, NDArray[np.float64]]
     """Factors that may interact with the genotypes."""
+    dc: int | None = None
+    """The model of dosage compensation on X."""
+    kinship: Kinship | None = None
+    """A table of the only pairs that may be close, by their places among ``rows``."""
 
     def principal_components(self, count: int) -> Callable[[Sequence[Trait]], list[Trait]]:
         """Find the cohort's components, and return the function that adds them to traits."""
         if not count:
             return list
-        found = remembered(["components", count], lambda: cohort_components(self.genome, count))
+        found = remembered(["components", count], lambda: cohort_components(self.genome(), count))
         columns = found.vectors[self.rows]
         return lambda traits: checked(trait.adjusted_for(columns, found.names) for trait in traits)
 
@@ -53,6 +60,8 @@ def open_study(
     pheno: SampleData,
     gxe: SampleData | None = None,
     prevalence: float | None = None,
+    dc: int | None = None,
+    kinship: StrPath | None = None,
     **options: Any,
 ) -> Study:
     """Load with these filters and trait options. Faults in tables show before genotypes are read."""
@@ -61,28 +70,27 @@ def open_study(
     }
     ds = open_genotypes(genotypes, allow_absent_chunks=options.get("allow_absent_chunks", False))
     everyone = dataset.samples(ds)
-    with quiet():  # load_cohort says the same
-        chosen = choose_samples(everyone, options.get("keep"), options.get("remove"))
+    table = None if kinship is None else read_kinship(kinship)
+    chosen = sample_filters(everyone, cast(Filters, options))
     traits = load_traits(everyone, pheno, chosen=chosen, **trait_options)
     check_scale(traits, prevalence)
     factors = [] if gxe is None else _environments(everyone, gxe)
     for factor in factors:
         traits = [t.without(np.isnan(factor.values), f"no value for {factor.name}") for t in traits]
-    traits = (
-        checked(replace(t, covariates=[*t.covariates, *factors]) for t in traits)
-        if factors
-        else traits
-    )
+    if factors:
+        traits = checked(replace(t, covariates=[*t.covariates, *factors]) for t in traits)
 
-    cohort = load_cohort(ds, **options)
-    places = cohort.samples.rows_in(everyone)
+    cohort, places = load_cohort(ds, chosen, **options), np.flatnonzero(chosen[0])
+    if dc is not None and "X" not in cohort.chromosome:
+        raise InputError("--dc applies to the X chromosome; include it with --chr all.")
     rows = np.flatnonzero(np.any([~np.isnan(trait.column[places]) for trait in traits], axis=0))
     # Where it costs little, relatedness is judged in everyone, whichever traits were asked for.
     if len(places) <= max(1.25 * len(rows), _FEW_SAMPLES):
         rows = np.arange(len(places))
     environments = {factor.name: factor.values[places[rows]] for factor in factors}
-    genome = _genome(ds, cohort, options)
-    return Study(cohort, genome, rows, restricted(traits, places[rows]), environments)
+    genome = cache(partial(_genome, ds, cohort, options))
+    table = table and table.among(cohort.samples[rows])
+    return Study(cohort, genome, rows, restricted(traits, places[rows]), environments, dc, table)
 
 
 def _genome(ds: xr.Dataset, cohort: Cohort, filters: dict[str, Any]) -> Cohort:

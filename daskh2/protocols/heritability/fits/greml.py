@@ -1,48 +1,56 @@
-"""GREML of aligned traits on GRMs in memory, as `Heritability` records."""
+"""GREML of aligned traits on GRMs, held or implicit, as `Heritability` records."""
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from daskh2.errors import InputError, examples
-from daskh2.estimators.liability import check_prevalence, liability_factor
+from daskh2.errors import examples
+from daskh2.estimators.implicit import Probing
 from daskh2.estimators.reml.exact import fit_reml
 from daskh2.estimators.reml.problem import Fit, Request
 from daskh2.estimators.reml.profile import Z_95
+from daskh2.estimators.reml.stochastic import fit_random_reml
 from daskh2.io.traits.covariates import Design
-from daskh2.io.traits.phenotypes import MOST_DESCRIBED, Trait, alike
+from daskh2.io.traits.phenotypes import Trait, alike
 from daskh2.io.triangle import AnyGrm
-from daskh2.messages import log, progress, quiet
-from daskh2.results import Component, Heritability, Results, histogram
+from daskh2.messages import progress, quiet
+from daskh2.protocols.heritability.fits.moments import fit_moments
+from daskh2.protocols.heritability.fits.records import (
+    applying,
+    blank_record,
+    check_scale,
+    counted_mask,
+    on_liability_scale,
+    report_flags,
+    usual_cautions,
+)
+from daskh2.results import Component, Heritability, Results
 
 _TRAITS_AT_ONCE = 1024
 _STAND_IN = (
     "Unusable as REML: with few samples for so many components, the likelihood has no maximum. The "
     "figures are by Haseman-Elston regression on the same GRMs, as --method he --model NAME gives."
 )
-_ON_THE_SCALE_OF_H2 = ("wald_low", "wald_high", "monte_carlo_error")
 
 
 def fit_greml(
-    grms: Sequence[AnyGrm],
+    grms: Sequence[Any],
     traits: Sequence[Trait],
     *,
     method: str = "greml",
     reml_constrain: bool | None = None,
     prevalence: float | None = None,
-    counted: Sequence[int] | None = None,
-    start: ArrayLike | None = None,
+    counted: int | None = None,
     interval: bool = True,
     curve: bool = False,
     py: bool = False,
-    solve: Callable[..., Iterable[Fit]] = fit_reml,
-    stand_in: Callable[[list[Trait]], Sequence[Heritability]] | None = None,
+    probing: Probing | None = None,
+    stand_in: bool = False,
 ) -> Results[Heritability]:
     """One record for each trait, usable or not. The GRMs lie on the traits' ``samples``.
 
@@ -51,24 +59,21 @@ def fit_greml(
     reml_constrain
         Keep every variance from going negative. By default, only with one GRM.
     counted
-        The positions of the GRMs whose variance is h2, with its interval and test. By default, all.
-    start
-        Each GRM's share of the variance, to start from.
+        How many of the GRMs, from the first, make up h2 and its interval and test. By default, all.
     interval
         False saves the work of the profile interval for several GRMs, and gives Wald's.
     curve, py
         Add to the details ``profile``, the likelihood over h2, or ``py``, Py at the trait's rows.
-    solve
-        The solver for this kind of GRM.
+    probing
+        The random vectors, which implicit GRMs need and held ones do not take.
     stand_in
-        Haseman-Elston regression on the same GRMs. Where the likelihood has no maximum, the record
-        stays unusable but has its figures in place of the last iterate's.
+        Where the likelihood has no maximum, the record stays unusable but has the figures of
+        Haseman-Elston regression in place of the last iterate's.
     """
     check_scale(traits, prevalence)
     request = Request(
         constrained=len(grms) == 1 if reml_constrain is None else reml_constrain,
-        counted=np.isin(np.arange(len(grms)), range(len(grms)) if counted is None else counted),
-        start=None if start is None else np.nan_to_num(np.asarray(start, np.float64)),
+        counted=counted_mask(grms, counted),
         interval=interval,
         curve=curve,
         py=py,
@@ -77,6 +82,7 @@ def fit_greml(
         blank_record(grms, trait, method, request.counted, request.constrained) for trait in traits
     )
     groups = alike(traits)
+    solve: Any = partial(fit_random_reml, probing=probing) if probing else fit_reml
     by_trait = len(groups) > 1
     with progress(method, sum(map(len, groups)) if by_trait else None) as advance:
         for group in groups:
@@ -95,8 +101,12 @@ def fit_greml(
                 advance(len(batch) * by_trait)
     failed = [index for group in groups for index in group if not records[index].converged]
     if stand_in and failed:
+        unfitted = [traits[index] for index in failed]
+        prevalence = prevalence if any(trait.binary for trait in unfitted) else None
         with quiet(logging.ERROR):  # its flags are reported with the others
-            others = stand_in([traits[index] for index in failed])
+            others = fit_moments(
+                grms, unfitted, prevalence=prevalence, counted=counted, probing=probing
+            )
         for index, other in zip(failed, others):
             if other.converged:
                 other.details["stand_in"] = other.method
@@ -104,89 +114,6 @@ def fit_greml(
                 records[index] = replace(other, method=method, converged=False, flags=flags)
     report_flags(records)
     return records
-
-
-def check_scale(traits: Sequence[Trait], prevalence: float | None) -> None:
-    """Refuse a prevalence that is out of range, or that no trait would use."""
-    if prevalence is not None:
-        check_prevalence(prevalence, "--prevalence")
-        if not any(trait.binary for trait in traits):
-            names = examples(trait.name for trait in traits)
-            raise InputError(f"--prevalence needs a case/control trait, unlike {names}.")
-
-
-def on_liability_scale(
-    record: Heritability, trait: Trait, prevalence: float | None, by_likelihood: bool = True
-) -> Heritability:
-    """The record of a case/control trait with its counts, and rescaled if a prevalence is given."""
-    if not trait.binary:
-        return record
-    cases = int(trait.values.sum())
-    record.details |= {"cases": cases, "controls": record.n - cases}
-    if record.h2 > 0.9:
-        record.flags.append(
-            "Such an h2 suggests that cases and controls differ by batch or ancestry."
-        )
-    if prevalence is None:
-        return record
-    factor = liability_factor(prevalence, cases / record.n)
-    if by_likelihood and cases / record.n > 2 * prevalence:
-        record.flags.append("Cases are oversampled, which biases REML downwards; PCGC is not.")
-    if record.h2 <= 1 < factor * record.h2:
-        record.flags.append("h2 is above 1 on the liability scale: check prevalence and batches.")
-    details: dict[str, Any] = record.details | {
-        "h2_observed": record.h2,
-        "se_observed": record.se,
-        "liability_factor": factor,
-    }
-    details |= {name: factor * details[name] for name in _ON_THE_SCALE_OF_H2 if name in details}
-    details["h2_covariance"] = factor**2 * details["h2_covariance"]
-    if "profile" in details:
-        details["profile"] = details["profile"] | {"h2": factor * details["profile"]["h2"]}
-    scaled = {name: factor * getattr(record, name) for name in ("h2", "se", "ci_low", "ci_high")}
-    parts = [replace(part, h2=factor * part.h2, se=factor * part.se) for part in record.components]
-    return replace(
-        record,
-        **scaled,
-        components=parts,
-        details=details,
-        scale="liability",
-        prevalence=prevalence,
-    )
-
-
-def report_flags(records: Sequence[Heritability]) -> None:
-    """Log each distinct flag once, with the traits that carry it."""
-    carriers: dict[str, list[str]] = {}
-    for record in records:
-        for flag in record.flags:
-            carriers.setdefault(flag, []).append(record.trait)
-    for flag, names in list(carriers.items())[: 2 * MOST_DESCRIBED]:
-        log.warning(f"{records[0].method}, {examples(names)}: {flag}")
-    if len(carriers) > 2 * MOST_DESCRIBED:
-        log.warning(f"There are {len(carriers):,} different warnings in all; --json saves them.")
-
-
-def blank_record(
-    grms: Sequence[AnyGrm], trait: Trait, method: str, counted: Any, constrained: bool = False
-) -> Heritability:
-    """A trait's record before its fit. ``counted`` marks the GRMs whose variance is h2."""
-    sizes = [grm.n_variants for grm in compress(grms, counted)]
-    names = [grm.name for grm in compress(grms, counted)]
-    return Heritability(
-        method=method,
-        trait=trait.name,
-        n=len(trait.rows),
-        constrained=constrained,
-        n_variants=None if None in sizes else sum(filter(None, sizes)),
-        variants=f"those of the GRM{'s' * (len(names) > 1)} {examples(names)}",
-        flags=[*trait.flags] + [f"Not analysed: {trait.problem}."] * bool(trait.problem),
-        details={"dropped_samples": trait.dropped},
-        context={
-            "covariates": [covariate.name for covariate in trait.covariates],
-            "trait": None if trait.problem else histogram(trait.values),
-        },
-    )
 
 
 def _filled(
@@ -230,6 +157,11 @@ def _filled(
         "iterations": fit.steps,
     }
     details |= fit.details
+    by = "are Wald's" if np.isnan(fit.interval).any() else "by profile likelihood"
+    blank.context |= {
+        "estimator": "restricted maximum likelihood (REML)",
+        "uncertainty": f"standard errors are by the delta method, and 95% intervals {by}",
+    }
     if fit.curve:
         details["profile"] = dict(zip(("h2", "log_likelihood"), fit.curve))
     if fit.py is not None:
@@ -253,7 +185,6 @@ def _cautions(record: Heritability, fit: Fit, request: Request) -> list[str]:
     names = [part.name for part in record.components] + ["the residual"]
     at_zero = [name for name, variance in zip(names, fit.variances) if variance == 0]
     odd = [part.name for part in record.components if not 0.5 < part.details["mean_diagonal"] < 1.5]
-    redundant = record.details["dropped_covariates"]
     no_profile = record.converged and request.interval and np.isnan(fit.interval).any()
     cautions = {
         "Unusable: the variances cannot be told apart, as when a GRM repeats others or is the "
@@ -262,20 +193,12 @@ def _cautions(record: Heritability, fit: Fit, request: Request) -> list[str]:
         + " With few samples for so many components there may be no maximum; try daskh2 he."
         * (not request.constrained): fit.identified and not fit.converged,
         f"The variance of {examples(at_zero, 20)} is at its bound of zero.": record.at_boundary,
-        "h2 lies outside [0, 1], as an unconstrained estimate may.": not -1e-12
-        <= fit.h2
-        <= 1 + 1e-12,
         "The profile likelihood could not be followed to both ends; Wald's stands in.": no_profile,
         "The likelihood at h2 = 0 has no maximum, so there is no test.": record.converged
         and math.isnan(fit.p_value),
-        "The sample is too small to say much about h2.": record.converged
-        and record.ci_high - record.ci_low > 0.8,
         "h2 near 1 often comes of few samples or of structure; distrust its SE.": record.converged
         and fit.h2 > 0.99,
         f"The mean diagonal of {examples(odd)} is far from 1. h2 allows for that, GCTA's V(G)/Vp "
         "does not.": bool(odd),
-        f"Left out the constant or dependent covariates {examples(redundant, 20)}.": bool(
-            redundant
-        ),
     }
-    return [sentence for sentence, applies in cautions.items() if applies]
+    return applying(cautions) + usual_cautions(record)

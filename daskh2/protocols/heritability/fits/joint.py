@@ -22,7 +22,7 @@ from daskh2.estimators.reml.structures import Structure, StructuredPoint
 from daskh2.io.traits.covariates import design_of
 from daskh2.io.traits.phenotypes import Trait, checked
 from daskh2.io.triangle import Grm
-from daskh2.protocols.heritability.grms import adjust_traits
+from daskh2.protocols.heritability.adjustments import adjust_traits
 
 LEAST_OVERLAP = 30
 """With fewer samples in common, two traits' residual covariance cannot be estimated."""

@@ -6,12 +6,11 @@ from typing import Protocol
 from daskh2 import runtime
 from daskh2.errors import InputError
 from daskh2.estimators.relatedness import Relatives
-from daskh2.io.sources import Index
 from daskh2.messages import log
-from daskh2.protocols.cohort import Cohort
-from daskh2.protocols.heritability.methods import Job, Settings
+from daskh2.protocols.heritability.methods import Job
 from daskh2.protocols.heritability.relationships import grm_bytes
 from daskh2.protocols.heritability.solvers.exact import ExactSolver, exact_bytes
+from daskh2.protocols.heritability.study import Study
 from daskh2.reductions.blocks import resident_bytes
 from daskh2.results import Heritability
 
@@ -23,6 +22,8 @@ LEAST_PROBES = 4
 class Solver(Protocol):
     """Fits for some of a cohort's samples. Traits and pairs refer to positions among those."""
 
+    name: str
+
     def relatives(self, cutoff: float | None) -> Relatives:
         """The pairs closer than ``cutoff`` or, without one, than chance and ancestry explain."""
 
@@ -30,29 +31,31 @@ class Solver(Protocol):
         """Each job, in any order, with a record for each of its traits."""
 
 
-def choose_solver(
-    name: str, cohort: Cohort, rows: Index, jobs: Sequence[Job], settings: Settings
-) -> Solver:
+def choose_solver(name: str, study: Study, jobs: Sequence[Job]) -> Solver:
     """The solver called ``name``; for ``auto``, the exact one while that is quick and fits."""
-    n, needed = len(rows), _exact_peak(len(rows), jobs)
+    n = len(study.rows)
+    # With the square matrix in which ancestry is sought, and room to compute the GRMs
+    needed = 1.25 * max(exact_bytes(n, jobs), grm_bytes(n, 4)) + resident_bytes(study.cohort.ds)
     if name != "auto":
         reason = "as asked"
-    elif settings.probes:
+    elif held := [job.name for job in jobs if not job.method.implicit_bytes]:
+        name, reason = "exact", f"{held[0]} needs the GRMs' entries"
+    elif jobs[0].probing.count:
         name, reason = "matrix-free", "--probes was given"
     elif n > MOST_FOR_EXACT:
         name, reason = "matrix-free", f"it is much quicker beyond {MOST_FOR_EXACT:,} samples"
-    elif runtime.spare_memory(needed + resident_bytes(cohort.ds)) < 0:
-        needs = runtime.format_size(needed + resident_bytes(cohort.ds) + runtime.INTERPRETER_BYTES)
+    elif runtime.spare_memory(needed) < 0:
+        needs = runtime.format_size(needed + runtime.INTERPRETER_BYTES)
         allowed = runtime.format_size(runtime.memory())
         name, reason = "matrix-free", f"the exact one would need {needs} of the {allowed} allowed"
     else:
         name, reason = "exact", f"the GRMs of {n:,} samples fit in memory"
     log.info(f"Using the {name} solver: {reason}.")
     if name == "exact":
-        return ExactSolver(cohort, rows, jobs, settings)
+        return ExactSolver(study, jobs)
     from daskh2.protocols.heritability.solvers.matrix_free import MatrixFreeSolver
 
-    return MatrixFreeSolver(cohort, rows, jobs, settings)
+    return MatrixFreeSolver(study, jobs)
 
 
 def check_solver(name: str, probes: int | None, seed: int) -> None:
@@ -64,8 +67,3 @@ def check_solver(name: str, probes: int | None, seed: int) -> None:
         raise InputError(f"--probes must be at least {LEAST_PROBES}, not {probes}.")
     if seed < 0:
         raise InputError(f"--seed cannot be negative ({seed}).")
-
-
-def _exact_peak(n: int, jobs: Sequence[Job]) -> float:
-    """With the square matrix in which ancestry is sought, and room to compute the GRMs."""
-    return 1.25 * max(exact_bytes(n, jobs), grm_bytes(n, 4))

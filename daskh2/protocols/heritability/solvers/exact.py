@@ -10,32 +10,29 @@ from scipy.sparse import csc_array, hstack
 
 from daskh2 import runtime
 from daskh2.estimators.relatedness import Relatives, close_pairs, likely_relatives, spread_of
+from daskh2.io.relatedness.kinship import Kinship
 from daskh2.io.resume import remembered
-from daskh2.io.sources import Index
 from daskh2.io.triangle import Grm, triangle_places
 from daskh2.model import Model
-from daskh2.protocols.cohort import Cohort
-from daskh2.protocols.heritability.fitting import CLOSE_RELATIVES, fit_job
-from daskh2.protocols.heritability.methods import Job, Settings
+from daskh2.protocols.heritability.methods import CLOSE_RELATIVES, Job
 from daskh2.protocols.heritability.relationships import cohort_grms, grm_bytes, kinship_model
+from daskh2.protocols.heritability.study import Study
 from daskh2.results import Heritability, Histogram
 
 
 def exact_bytes(n_samples: int, jobs: Sequence[Job]) -> int:
     """The least memory that the largest job needs: its GRMs, the plain one, and REML's square."""
-    return max(
-        grm_bytes(n_samples, job.n_components + 1 + 2 * (job.estimator == "reml")) for job in jobs
-    )
+    return max(grm_bytes(n_samples, job.n_components + 1 + 2 * job.method.is_reml) for job in jobs)
 
 
 class ExactSolver:
-    def __init__(
-        self, cohort: Cohort, rows: Index, jobs: Sequence[Job], settings: Settings
-    ) -> None:
-        self.cohort, self.rows, self.settings = cohort, rows, settings
-        self.kinship = kinship_model(cohort)
-        job = f"The exact solver for {len(rows):,} samples"
-        runtime.require_memory(exact_bytes(len(rows), jobs), job, "use --solver matrix-free")
+    name = "exact"
+
+    def __init__(self, study: Study, jobs: Sequence[Job]) -> None:
+        self.study, self.cohort, self.rows = study, study.cohort, study.rows
+        self.kinship = kinship_model(study.cohort)
+        job = f"The exact solver for {len(self.rows):,} samples"
+        runtime.require_memory(exact_bytes(len(self.rows), jobs), job, "use --solver matrix-free")
 
     def relatives(self, cutoff: float | None) -> Relatives:
         return likely_relatives(self._whole) if cutoff is None else close_pairs(self._whole, cutoff)
@@ -45,10 +42,8 @@ class ExactSolver:
 
     def fit(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, list[Heritability]]]:
         for group in self._groups(jobs):
-            methods = [job.method for job in group]
-            yield from zip(
-                group, remembered(["exact", methods], partial(self._fit_together, group))
-            )
+            names = [job.name for job in group]
+            yield from zip(group, remembered(["exact", names], partial(self._fit_together, group)))
 
     def _fit_together(self, jobs: Sequence[Job]) -> list[list[Heritability]]:
         grms = self._grms([job.model for job in jobs])
@@ -56,7 +51,7 @@ class ExactSolver:
 
     @cached_property
     def _whole(self) -> Grm:
-        return cohort_grms(self.cohort, self.kinship, self.rows, dc=self.settings.dc)[0]
+        return cohort_grms(self.cohort, self.kinship, self.rows, dc=self.study.dc)[0]
 
     def _groups(self, jobs: Sequence[Job]) -> list[list[Job]]:
         """Jobs whose GRMs come of one pass, because each one's components are sums of another's."""
@@ -91,7 +86,7 @@ class ExactSolver:
             models[0], names=names, members=csc_array(hstack([m.members for m in models]))
         )
         held = grm_bytes(len(self.rows))
-        grms = iter(cohort_grms(self.cohort, joined, self.rows, dc=self.settings.dc, held=held))
+        grms = iter(cohort_grms(self.cohort, joined, self.rows, dc=self.study.dc, held=held))
         return [[next(grms) for _ in model.names] for model in models]
 
     def _fit(self, job: Job, grms: list[Grm]) -> list[Heritability]:
@@ -100,10 +95,8 @@ class ExactSolver:
             grms += cohort_grms(self.cohort, job.dominance, self.rows, held=held)
         grms += [_within_levels(self._whole, *each) for each in job.environments.items()]
         if job.threshold is None:
-            return fit_job(job, self.settings, grms)
-        return fit_job(
-            job, self.settings, grms, _above(self._whole, job.threshold, self.settings.listed)
-        )
+            return job.run(grms)
+        return job.run(grms, _above(self._whole, job.threshold, self.study.kinship))
 
 
 def _within_levels(grm: Grm, name: str, levels: NDArray[np.float64]) -> Grm:
@@ -113,7 +106,7 @@ def _within_levels(grm: Grm, name: str, levels: NDArray[np.float64]) -> Grm:
     return masked
 
 
-def _above(grm: Grm, threshold: float, listed: Relatives | None) -> tuple[Relatives, Grm]:
+def _above(grm: Grm, threshold: float, listed: Kinship | None) -> tuple[Relatives, Grm]:
     """The close pairs, of all or of those ``listed``, and the GRM without the others."""
     pairs, everyone = listed or close_pairs(grm, threshold), np.arange(len(grm.samples))
     first, second = np.append(pairs.first, everyone), np.append(pairs.second, everyone)

@@ -107,7 +107,10 @@ class ImplicitGrms:
             chosen = list(run)
             scale = np.where(on_x, coding.scale[self.rows], 1).astype(float)
             term = self._term(model.only(np.array(chosen)), coding.frequency, scale)
-            grms += [ImplicitGrm(model.names[c], sizes[c], term, k) for k, c in enumerate(chosen)]
+            grms += [
+                ImplicitGrm(model.names[c], sizes[c], term, k, self.room)
+                for k, c in enumerate(chosen)
+            ]
         return grms
 
     def whole(self, kinship: Model) -> GenotypeTerm:
@@ -152,7 +155,7 @@ def model_matrix(
     cohort: Cohort, rows: Index, model: Model, frequency: Array, **options: Any
 ) -> GenotypeMatrix:
     """The genotypes at ``rows`` of the variants that the model uses, with its weights."""
-    used = np.flatnonzero((model.weights > 0) & ((model.members != 0).sum(axis=1) > 0))
+    used = np.flatnonzero(model.used())
     counts = replace(cohort.counts, total=2 * frequency * cohort.counts.called)
     model = replace(model, members=model.members[used], weights=model.weights[used])
     ds = subset(cohort.ds, variants=used, samples=rows)

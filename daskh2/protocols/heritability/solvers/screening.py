@@ -24,6 +24,7 @@ from daskh2.estimators.relatedness import (
     noise_cutoff,
     pairs_above,
 )
+from daskh2.io.relatedness.kinship import Kinship
 from daskh2.io.sources import Index, subset
 from daskh2.messages import log, progress
 from daskh2.model import Model
@@ -91,7 +92,7 @@ class Screening:
             found.first[entries > cutoff], found.second[entries > cutoff], cutoff, axes
         )
 
-    def entries(self, pairs: Relatives) -> Array:
+    def entries(self, pairs: Relatives | Kinship) -> Array:
         """Those of the whole GRM."""
         held = self.held + _BYTES_PER_PAIR * len(pairs.first)
         runtime.require_memory(held, f"Examining {len(pairs.first):,} pairs", "raise --grm-cutoff")
