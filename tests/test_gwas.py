@@ -130,6 +130,20 @@ def test_traits_with_their_own_samples_in_little_memory(imputed):
             )
 
 
+@pytest.mark.parametrize("n_covariates", [0, 7])
+def test_logistic_with_confounding_and_uneven_missingness(n_covariates):
+    rng, n = np.random.default_rng(2), 700
+    covariates = rng.normal(size=(n, n_covariates))
+    confounder = covariates.sum(axis=1) / 2
+    dosages = 1.0 * rng.binomial(2, special.expit(np.linspace(0, 2, 12)[:, None] * confounder - 1))
+    status = 1.0 * (rng.random(n) < special.expit(confounder + dosages[3] - dosages[9] - 1))
+    dosages[::2][rng.random((6, n)) < special.expit(3 * confounder - 2 + status)] = np.nan
+    options = {"qcovar": columns(covariates)} if n_covariates else {}
+    table = daskh2.gwas(dataset_of(dosages), status, **options)[0].statistics
+    expected = [logistic(each, covariates, status, False) for each in dosages]
+    np.testing.assert_allclose(table["BETA", "SE"], expected, rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.parametrize("covariates_separate", [False, True])
 def test_logistic_and_firth_under_separation(covariates_separate, messages):
     rng, n = np.random.default_rng(1), 2500

@@ -5,17 +5,21 @@ import polars as pl
 import xarray as xr
 from numpy.typing import NDArray
 
-from daskh2.io import dataset
+from daskh2.io import chromosomes, dataset
 
 VARIANT_BYTES = 500
 """What a variant's names take in a Dataset and in a table of them."""
 
 
-def variant_table(ds: xr.Dataset, chromosome: NDArray[np.object_]) -> pl.DataFrame:
-    """The effect allele is the one that dosages count."""
+def variant_table(ds: xr.Dataset, chromosome: NDArray[np.object_] | None = None) -> pl.DataFrame:
+    """The effect allele is the one that dosages count.
+
+    Unless each variant's ``chromosome`` is given, the contigs' names alone identify it.
+    """
     contig = ds.variant_contig.values
-    names = np.full(ds.sizes["contigs"], "", object)
-    names[contig] = chromosome
+    names = np.array(chromosomes.identities(dataset.strings(ds, "contig_id")), object)
+    if chromosome is not None:
+        names[contig] = chromosome
     other, effect = dataset.alleles(ds)[:, :2]
     return pl.DataFrame(
         {

@@ -1,7 +1,7 @@
 """Association tests of every variant, for as many traits in each pass as memory allows."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from daskh2 import runtime
 from daskh2.io.packed import Block
-from daskh2.io.traits.phenotypes import Trait, alike
 from daskh2.kernels.association import Statistics, block_statistics
 from daskh2.kernels.linear import LinearModel
 from daskh2.kernels.logistic import LogisticModel
@@ -25,17 +24,34 @@ _STATISTICS_BYTES = 64
 _MOST_BYTES_A_PASS = 1e9
 
 
+class Trait(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def binary(self) -> bool: ...
+
+    @property
+    def rows(self) -> NDArray[np.intp]: ...
+
+    @property
+    def values(self) -> NDArray[np.float64]: ...
+
+
 def associate(
-    ds: xr.Dataset, traits: Sequence[Trait], held: float
+    ds: xr.Dataset, alike: Iterable[tuple[NDArray[np.float64], Mapping[int, Trait]]], held: float
 ) -> Iterator[tuple[int, Statistics]]:
-    """Each usable trait's position and statistics. The traits' samples are those of ``ds``."""
+    """Each trait's number and statistics.
+
+    Traits come numbered, in sets that share their samples and an orthonormal basis of covariates.
+    """
     n_variants, n_samples = ds.sizes["variants"], ds.sizes["samples"]
     room = min(runtime.spare_memory(held) / 2, _MOST_BYTES_A_PASS)
     groups: list[_Group] = []
     order: list[int] = []
     used = 0
-    for members in alike(traits):
-        basis = _basis(traits[members[0]])
+    for basis, traits in alike:
+        members = list(traits)
         each = _STATISTICS_BYTES * n_variants + 24 * n_samples + basis.nbytes
         runtime.require_memory(held + each + 3 * basis.nbytes, f"Testing {n_variants:,} variants")
         size = max(1, int(room // each))
@@ -48,13 +64,6 @@ def associate(
             order += part
             used += each * len(part)
     yield from zip(order, _one_pass(ds, groups, held + used))
-
-
-def _basis(trait: Trait) -> NDArray[np.float64]:
-    design = trait.design().matrix
-    return np.linalg.qr(
-        np.column_stack([design[:, 0], design[:, 1:] - design[:, 1:].mean(axis=0)])
-    )[0]
 
 
 def _group(basis: NDArray[np.float64], traits: Sequence[Trait]) -> _Group:

@@ -202,9 +202,7 @@ class LDSource(VariantList):
 
 def unfiltered_variants(genotypes: Genotypes) -> pl.DataFrame:
     """Every variant, in the order in which the genotypes hold them."""
-    ds = open_genotypes(genotypes, allow_absent_chunks=True)
-    names = np.array(chromosomes.identities(dataset.strings(ds, "contig_id")), object)
-    return variant_table(ds, names[ds.variant_contig.values])
+    return variant_table(open_genotypes(genotypes, allow_absent_chunks=True))
 
 
 def _genome_order(variants: pl.DataFrame) -> Index:

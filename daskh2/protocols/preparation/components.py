@@ -1,27 +1,32 @@
 """Principal components of a cohort's genotypes, for every analysis that needs them.
 
-They are the leading eigenvectors of the GRM, K = Z'WZ with W = 1 / (2pq M), which is never formed.
-For an eigenvector v with eigenvalue a, the loadings W Z v / a give v back as Z' loadings.
+They are the leading eigenvectors of the GRM, K = Z'WZ with W = 1 / (2pq M). For an eigenvector v
+with eigenvalue a, the loadings W Z v / a give v back as Z' loadings.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from daskh2 import runtime
 from daskh2.errors import InputError
 from daskh2.estimators.eigen import WIDTH, Array, basis_size, leading_eigenpairs
 from daskh2.io.chromosomes import is_autosome
 from daskh2.io.regions import RegionList, inside, looks_human, read_regions
 from daskh2.io.sources import Index, subset
+from daskh2.io.triangle import Grm
 from daskh2.messages import log, progress
+from daskh2.model import Model
 from daskh2.protocols.cohort import Cohort, Mask
 from daskh2.protocols.ld.ld_source import LDSource, Window
 from daskh2.protocols.ld.pruning import PRUNE_R2, PRUNE_WINDOW, pruned
-from daskh2.protocols.variant_table import VARIANT_BYTES
-from daskh2.reductions.counts import count_variants
+from daskh2.protocols.variant_table import VARIANT_BYTES, variant_table
+from daskh2.reductions.counts import VariantCounts, count_variants
+from daskh2.reductions.grm import grm_bands
 from daskh2.reductions.products import GenotypeMatrix
 
 LEAST_MAF = 0.01
@@ -31,6 +36,10 @@ TOLERANCE = 4e-4
 _UNMAPPED_WINDOW = Window(200, "variants")
 _NULL = 1e-6
 """Eigenvalues under this share of the first are zero but for rounding."""
+
+_FORMED_SAMPLES, _FORMED_VARIANTS = 9000, 20_000
+"""Forming K of n samples and M variants pays while n (1 + this many variants / M) is under so many
+samples. It costs n^2 M once and n^2 a product, and a product with Z costs n M."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +52,16 @@ class Components:
     converged: NDArray[np.bool_]
     variants: Index
     """The positions in the cohort of those used."""
-    loadings: Array
-    """For each of ``variants``, what a copy of allele 1 adds to each component."""
 
     @property
     def names(self) -> list[str]:
         return [f"PC{number + 1}" for number in range(len(self.values))]
+
+    def loadings(self, cohort: Cohort) -> Array:
+        """For each of ``variants``, what a copy of allele 1 adds to each component."""
+        used = cohort.take(self.variants)
+        matrix = GenotypeMatrix(used.ds, 2 * used.counts.frequency, columns=len(self.values))
+        return _weights(used)[:, None] * matrix.times(self.vectors) / self.values
 
 
 def cohort_components(cohort: Cohort, count: int, fitted: Mask | None = None) -> Components:
@@ -60,22 +73,22 @@ def cohort_components(cohort: Cohort, count: int, fitted: Mask | None = None) ->
     if fitted is not None and not fitted.all():
         ds = subset(cohort.ds, samples=fitted)
         own = Cohort(ds, count_variants(ds), cohort.chromosome)
-    autosomes = {name for name in set(own.chromosome) if is_autosome(name)}
     usable = _varying(own)
-    for wanted in (
-        np.fromiter(map(autosomes.__contains__, own.chromosome), bool),
-        own.counts.maf >= LEAST_MAF,
-    ):
+    for wanted in (autosomal(own.chromosome), own.counts.maf >= LEAST_MAF):
         usable = usable & wanted if np.any(usable & wanted) else usable
     found = components_of(own, independent_variants(own, usable), count)
     if own is cohort or not len(found.values):
         return found
-    used, mean = (
-        subset(cohort.ds, variants=found.variants),
-        2 * own.counts.frequency[found.variants],
-    )
-    vectors = GenotypeMatrix(used, mean, columns=count).transposed_times(found.loadings)
-    return Components(found.values, vectors, found.converged, found.variants, found.loadings)
+    used = subset(cohort.ds, variants=found.variants)
+    matrix = GenotypeMatrix(used, 2 * own.counts.frequency[found.variants], columns=count)
+    return replace(found, vectors=matrix.transposed_times(found.loadings(own)))
+
+
+def autosomal(chromosome: NDArray[np.object_]) -> Mask:
+    """Which variants lie on autosomes or, if none does, are unmapped."""
+    names = set(chromosome)
+    autosomes = set(filter(is_autosome, names)) or names & {"0"}
+    return np.fromiter(map(autosomes.__contains__, chromosome), bool, len(chromosome))
 
 
 def independent_variants(
@@ -86,7 +99,7 @@ def independent_variants(
 ) -> Index:
     """The variants outside ``regions`` (by default, human long-range LD) that pruning keeps."""
     position = cohort.ds.variant_position.values
-    loci = pl.DataFrame({"chromosome": cohort.chromosome.tolist(), "position": position})
+    loci = variant_table(cohort.ds, cohort.chromosome)
     usable, excluded = _varying(cohort) if among is None else among, np.zeros(len(loci), bool)
     if regions is None and looks_human(loci):  # the builds differ little, so both lists are used
         spans = pl.concat(read_regions("long-range-ld", build) for build in ("GRCh37", "GRCh38"))
@@ -110,23 +123,15 @@ def components_of(cohort: Cohort, variants: Index, count: int) -> Components:
         raise InputError(f"--pcs cannot be negative ({count}).")
     size = cohort.ds.sizes["samples"]
     if not (kept := min(count, size - 1, len(variants))):
-        none = np.zeros(0)
-        return Components(
-            none, np.zeros((size, 0)), none > 0, variants, np.zeros((len(variants), 0))
-        )
-    ds, counts = subset(cohort.ds, variants=variants), cohort.counts[variants]
-    weights = 1 / (counts.heterozygosity * len(variants))
+        return Components(np.zeros(0), np.zeros((size, 0)), np.zeros(0, bool), variants)
     held = 8 * basis_size(kept) * (1.5 * size + 4 * basis_size(kept))
     held += VARIANT_BYTES * cohort.ds.sizes["variants"]
-    matrix = GenotypeMatrix(
-        ds, 2 * counts.frequency, weights, columns=max(kept, WIDTH), reused=True, held=held
-    )
-    # Between products BLAS has little to do, and its idle threads would spin on the cores.
-    with progress("Principal components") as advance, threadpool_limits(1):
+    relate, blas_threads = _multiplier(cohort.take(variants), held)
+    with progress("Principal components") as advance, threadpool_limits(blas_threads):
 
         def product(block: Array) -> Array:
             advance()
-            return matrix.relate(block)
+            return relate(block)
 
         values, vectors, converged = leading_eigenpairs(product, size, kept, TOLERANCE)
     kept = int(np.sum(values > _NULL * values[0]))
@@ -136,10 +141,36 @@ def components_of(cohort: Cohort, variants: Index, count: int) -> Components:
     if not converged.all():
         numbers = ", ".join(map(str, np.flatnonzero(~converged) + 1))
         log.warning(f"Principal components {numbers} did not converge: they are mixed with others.")
-    loadings = weights[:, None] * matrix.times(vectors) / values
-    return Components(values, vectors, converged, variants, loadings)
+    return Components(values, vectors, converged, variants)
+
+
+def _multiplier(used: Cohort, held: float) -> tuple[Callable[[Array], Array], int]:
+    """The quicker way to multiply by K, and the threads that BLAS should have meanwhile."""
+    counts, weights, size = used.counts, _weights(used), used.ds.sizes["samples"]
+    pays = size * (1 + _FORMED_VARIANTS / len(weights)) < _FORMED_SAMPLES
+    if not (pays and size > basis_size(0) and runtime.spare_memory(2 * held + 12 * size**2) > 0):
+        matrix = GenotypeMatrix(
+            used.ds, 2 * counts.frequency, weights, columns=WIDTH, reused=True, held=held
+        )
+        return matrix.relate, 1  # between products, idle threads of BLAS would spin on the cores
+    model = replace(Model.uniform(len(weights)), per_pair=False)  # with a mean diagonal of 1
+    bands = grm_bands(used.ds, counts, model, held=held + 6 * size**2)
+    square = Grm("", used.samples, np.concatenate([it.values[0] for it in bands])).square(
+        np.float32
+    )
+    mean_diagonal = weights @ _spread(counts) / size
+    return lambda block: mean_diagonal * (block.T.astype(np.float32) @ square).T, runtime.threads()
+
+
+def _weights(used: Cohort) -> Array:
+    return 1 / (used.counts.heterozygosity * used.ds.sizes["variants"])
+
+
+def _spread(counts: VariantCounts) -> Array:
+    """Each variant's sum of squares about its mean."""
+    return counts.squares - 2 * counts.frequency * counts.total
 
 
 def _varying(cohort: Cohort) -> Mask:
     """Unlike a frequency above 0, this leaves out variants at which all are heterozygous."""
-    return cohort.counts.squares - 2 * cohort.counts.frequency * cohort.counts.total > 1e-6
+    return _spread(cohort.counts) > 1e-6

@@ -18,7 +18,7 @@ from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.samples import choose_samples
 from daskh2.io.sources import subset
 from daskh2.io.summary.fastgwa import fastgwa_paths, fastgwa_table, write_fastgwa
-from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
+from daskh2.io.traits.phenotypes import Trait, TraitOptions, alike, checked, load_traits, restricted
 from daskh2.io.traits.sample_data import SampleData
 from daskh2.messages import log, quiet
 from daskh2.protocols.cohort import Cohort, Filters, load_cohort
@@ -110,9 +110,13 @@ def gwas(
     )
     results = Results(map(_untested, traits))
     paths = [] if out is None else fastgwa_paths(out, [trait.name for trait in traits])
+    groups = (
+        (traits[members[0]].design().basis(), {index: traits[index] for index in members})
+        for members in alike(traits)
+    )
     with ExitStack() as stack:
         drafts = stack.enter_context(atomic(*paths)) if paths else []
-        for index, statistics in associate(cohort.ds, traits, held):
+        for index, statistics in associate(cohort.ds, groups, held):
             table = fastgwa_table(variants, statistics)
             results[index] = _summary(results[index], table, paths[index] if paths else None)
             if paths:
@@ -132,15 +136,7 @@ def analysed_samples(
     chosen = choose_samples(samples, filters.pop("keep", None), filters.pop("remove", None))
     traits = load_traits(samples, pheno, chosen=chosen, **options)
     used = np.any([~np.isnan(trait.column) for trait in traits if not trait.problem], axis=0)
-    samples, covariates = (
-        samples[used],
-        [replace(each, values=each.values[used]) for each in traits[0].covariates],
-    )
-    traits = [
-        replace(trait, samples=samples, column=trait.column[used], covariates=covariates)
-        for trait in traits
-    ]
-    return subset(dataset.for_analysis(ds), samples=used), traits
+    return subset(dataset.for_analysis(ds), samples=used), restricted(traits, np.flatnonzero(used))
 
 
 def _with_components(

@@ -10,7 +10,6 @@ import xarray as xr
 from daskh2.errors import InputError
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, check_writable
-from daskh2.io.chromosomes import identities
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.regions import RegionList
 from daskh2.io.relatedness.pca import read_loadings, scores_dataset, with_loadings, write_pca
@@ -74,7 +73,7 @@ def pca(
     result = scores_dataset(cohort.samples, found.vectors, found.names).assign(
         eigenvalue=("components", found.values), converged=("components", found.converged)
     )
-    result = with_loadings(result, variants[found.variants], found.loadings)
+    result = with_loadings(result, variants[found.variants], found.loadings(cohort))
     if out is not None:
         write_pca(out, result)
         log.info(f"Wrote {out}.eigenvec, .eigenval and .loadings.")
@@ -134,8 +133,7 @@ def _shared_variants(variants: pl.DataFrame, ds: xr.Dataset) -> tuple[xr.Dataset
 
     Variants without variation stay: in a few samples, most are so.
     """
-    source, contigs = dataset.source_of(ds), identities(dataset.strings(ds, "contig_id"))
-    own = variant_table(ds, np.array(contigs, object)[ds.variant_contig.values])
+    source, own = dataset.source_of(ds), variant_table(ds)
     match = match_variants(variants, own, palindromic="keep", names=("The PCA", source))
     codes = allele_codes(variants[match.rows]), allele_codes(own[match.reference_rows])
     if np.any(np.sort(codes[0], axis=0) != np.sort(codes[1], axis=0)):  # the strands differ

@@ -194,8 +194,7 @@ def _residuals(trait: Trait) -> NDArray[np.float64]:
     """The column, less what its covariates explain if it has any."""
     column = trait.column.copy()
     if trait.covariates:
-        design, centred = trait.design().matrix[:, 1:], trait.values - trait.values.mean()
-        basis = np.linalg.qr(design - design.mean(axis=0))[0]
+        basis, centred = trait.design().basis(), trait.values - trait.values.mean()
         column[trait.rows] = centred - basis @ (basis.T @ centred)
     return column
 

@@ -13,7 +13,6 @@ from daskh2 import runtime
 from daskh2.errors import InputError
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath
-from daskh2.io.chromosomes import is_autosome
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.genotypes.imputation import QUALITY
 from daskh2.io.genotypes.pedigree import parent_rows, with_pedigree
@@ -26,9 +25,9 @@ from daskh2.protocols import cohort
 from daskh2.protocols.cohort import Filters
 from daskh2.protocols.convert import opened_for
 from daskh2.protocols.preparation import qc_filters
+from daskh2.protocols.preparation.qc_exclusions import Exclusions, Step, log_funnel
 from daskh2.protocols.preparation.qc_filters import Thresholds
 from daskh2.protocols.preparation.qc_result import QualityControl, check_tables
-from daskh2.protocols.summary.exclusions import Exclusions, Step, log_funnel
 from daskh2.provenance import recorded
 from daskh2.reductions.blocks import cached, has_dosages
 from daskh2.reductions.counts import VariantCounts
@@ -189,15 +188,12 @@ def _filter_ancestry(
 ) -> tuple[list[float], Columns]:
     """Returns the eigenvalues, and the components of the samples that were still there."""
     from daskh2.protocols.preparation.ancestry import ancestry_of
+    from daskh2.protocols.preparation.components import autosomal
 
-    names = set(chromosome)
-    autosomes = set(filter(is_autosome, names)) or names & {"0"}
-    usable = np.fromiter(map(autosomes.__contains__, chromosome), bool, len(chromosome))
     # Calls that the removed samples lack must not count against a variant.
     removed = 1 - people.present.mean()
-    usable &= (by_variant["maf"] >= _ANCESTRY_MAF) & (
-        by_variant["missing"] <= limits.geno + removed
-    )
+    usable = autosomal(chromosome) & (by_variant["maf"] >= _ANCESTRY_MAF)
+    usable &= by_variant["missing"] <= limits.geno + removed
     sizes = {"samples": people.present.sum(), "variants": usable.sum()}
     if few := [name for name, size in sizes.items() if size < _FEWEST_FOR_ANCESTRY[name]]:
         log.warning(f"There are too few {few[0]} to look for ancestry outliers.")

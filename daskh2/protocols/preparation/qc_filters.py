@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError
 from daskh2.estimators.outliers import batch_deviations, deviations
 from daskh2.io.dataset import FEMALE, MALE
-from daskh2.protocols.summary.exclusions import Alarm, Exclusions
+from daskh2.protocols.preparation.qc_exclusions import Alarm, Exclusions
 from daskh2.reductions.quality import Columns, People
 
 BATCH_SD = 4

@@ -17,9 +17,11 @@ from daskh2.io.atomic import StrPath, atomic, one_set
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.sources import subset
 from daskh2.io.table_writer import write_draft
+from daskh2.io.variants import ALLELES
 from daskh2.messages import log
 from daskh2.protocols.convert import write_genotypes
-from daskh2.protocols.summary.exclusions import Exclusions, Step
+from daskh2.protocols.preparation.qc_exclusions import Exclusions, Step
+from daskh2.protocols.variant_table import variant_table
 from daskh2.reductions.quality import Columns
 from daskh2.results import histogram, plain
 
@@ -48,15 +50,13 @@ class QualityControl:
     attached: InitVar[tuple[xr.Dataset, pl.DataFrame, pl.DataFrame]]
 
     def __post_init__(self, attached: tuple[xr.Dataset, pl.DataFrame, pl.DataFrame]) -> None:
-        self.variants, self.excluded = attached[1:]
-        self._cleaned: Genotypes = attached[0].assign_attrs(
-            {dataset.QC_SUMMARY: json.dumps(self.summary())}
-        )
+        self._cleaned: Genotypes
+        self._cleaned, self.variants, self.excluded = attached
 
     @property
     def genotypes(self) -> xr.Dataset:
         self._cleaned = open_genotypes(self._cleaned)
-        return self._cleaned
+        return self._cleaned.assign_attrs({dataset.QC_SUMMARY: json.dumps(self.summary())})
 
     @classmethod
     def of(
@@ -69,13 +69,11 @@ class QualityControl:
         thresholds: dict[str, Any],
     ) -> "QualityControl":
         ids = dataset.samples(ds)
-        samples = _table(*by_sample, FID=ids.family, IID=ids.individual)
-        variants = _table(
-            *by_variant,
-            variant_id=dataset.variant_ids(ds).to_numpy(),
-            chromosome=chromosome,
-            position=ds.variant_position.values,
-        ).with_columns(pl.col("mendel_errors", "mendel_trios").cast(pl.Int32))
+        named = pl.DataFrame({"FID": ids.family.tolist(), "IID": ids.individual.tolist()})
+        samples = _table(named, *by_sample)
+        variants = _table(variant_table(ds, chromosome).drop(ALLELES), *by_variant).with_columns(
+            pl.col("mendel_errors", "mendel_trios").cast(pl.Int32)
+        )
         gone = pl.col("reason").is_not_null()
         listed = [
             samples.filter(gone).select(
@@ -155,6 +153,5 @@ def check_tables(out: StrPath, overwrite: bool, inputs: list[Any]) -> None:
             raise InputError(f"{table} exists already. Give --overwrite to replace it.")
 
 
-def _table(exclusions: Exclusions, statistics: Columns, **ids: NDArray[Any]) -> pl.DataFrame:
-    names = {name: it.tolist() if it.dtype == object else it for name, it in ids.items()}
-    return pl.DataFrame(names | statistics).hstack(exclusions.columns()).fill_nan(None)
+def _table(names: pl.DataFrame, exclusions: Exclusions, statistics: Columns) -> pl.DataFrame:
+    return names.with_columns(**statistics).hstack(exclusions.columns()).fill_nan(None)
