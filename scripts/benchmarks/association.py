@@ -24,6 +24,7 @@ INPUTS = {
     "one_trait": partial(_noise, 1, False),
     "twenty_traits": partial(_noise, 20, False),
     "disease": partial(_noise, 1, True),
+    "components": "pca {genotypes} --out {components}",
 }
 
 
@@ -31,7 +32,7 @@ def _gwas(name: str, pheno: str) -> Case:
     return Case(
         name,
         f"gwas {{genotypes}} --pheno {pheno} --mpheno all --qcovar {{ten_covariates}} --out {{out}}",
-        peer=f"plink2 --bfile {{bed}} --pheno {pheno} --covar {{ten_covariates}} --glm hide-covar "
+        peer=f"plink2 {{plink_input}} --pheno {pheno} --covar {{ten_covariates}} --glm hide-covar "
         "--threads {threads} --out {out}",
     )
 
@@ -41,6 +42,12 @@ CASES = [
         "pca",
         "pca {genotypes} --out {out}",
         peer="plink2 {plink_input} --pca approx --threads {threads} --out {out}",
+    ),
+    Case(
+        "project",
+        "project {genotypes} --loadings {components}.loadings --out {out}",
+        peer="plink2 {plink_input} --score {components}.loadings 1 4 header-read center "
+        "--score-col-nums 7-16 --threads {threads} --out {out}",
     ),
     _gwas("gwas", "{one_trait}"),
     _gwas("gwas-20-traits", "{twenty_traits}"),

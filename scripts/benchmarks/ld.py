@@ -22,7 +22,13 @@ def _annotations(inputs: Mapping[str, Any], path: Path) -> None:
     write_table(f"{path}.annot.gz", table.hstack(values))
 
 
-INPUTS = {"annotations": _annotations}
+def _region(inputs: Mapping[str, Any], path: Path) -> None:
+    """The IDs of the first variants: usually 2,000, and so many that their pairs go with the scale."""
+    count = round(2000 * inputs["scale"] ** 0.5)
+    np.savetxt(path, np.loadtxt(f"{inputs['bed']}.bim", str, usecols=1, max_rows=count), "%s")
+
+
+INPUTS = {"annotations": _annotations, "ld_region": _region}
 
 _TAGGING = ("LDAK --calc-tagging", 20)
 
@@ -48,6 +54,11 @@ CASES = [
         "ld-prune",
         "ld-prune {genotypes} --out {out}",
         peer="plink2 {plink_input} --indep-pairwise 1000kb 0.2 --threads {threads} --out {out}",
+    ),
+    Case(
+        "ld-matrix",
+        "ld-matrix {genotypes} --extract {ld_region} --out {out}",
+        peer="plink1.9 --bfile {bed} --extract {ld_region} --r square --threads {threads} --out {out}",
     ),
     Case("ld-store", "ld-store {genotypes} --out {out}.zarr"),
 ]
