@@ -14,7 +14,7 @@ import click
 
 import daskh2
 from daskh2.errors import examples
-from daskh2.io.genotypes.formats import FORMATS
+from daskh2.io.genotypes.registry import FORMATS
 from daskh2.io.text import read_lines
 
 

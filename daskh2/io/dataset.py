@@ -114,6 +114,11 @@ def given_ids(ds: xr.Dataset) -> pl.Series:
     return text_columns(ds.variables["variant_id"]).to_series().fill_null(".").alias("variant_id")
 
 
+def chromosome_names(ds: xr.Dataset) -> pl.Series:
+    """Each variant's chromosome, as the source spells it."""
+    return text_columns(ds.variables["contig_id"]).to_series().gather(ds.variant_contig.values)
+
+
 def alleles(ds: xr.Dataset) -> pl.DataFrame:
     """A column for each allele, from allele 0; empty where a variant has fewer."""
     return text_columns(ds.variables["variant_allele"]).fill_null("")

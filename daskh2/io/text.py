@@ -1,6 +1,7 @@
 """The content of text files, whatever their compression and line ends."""
 
-import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from xopen import xopen
@@ -25,19 +26,13 @@ def read_bytes(path: StrPath) -> bytes:
 
     A file too large to parse is refused: at once, or as soon as that much of it is unpacked.
     """
-    try:
+    with unpacking(path):
         size, pieces = Path(path).stat().st_size, []
         _require_room(path, size)
         with xopen(path, "rb", threads=0) as file:
             while piece := file.read(max(size, _UNCHECKED_BYTES)):
                 pieces.append(piece)
                 _require_room(path, sum(map(len, pieces)))
-    except InputError:
-        raise
-    except Exception as error:  # each decompressor has error classes of its own
-        damaged = isinstance(error, EOFError | zlib.error) or not getattr(error, "strerror", None)
-        cause = f"it is truncated or damaged ({error})" if damaged else error.strerror  # type: ignore[attr-defined]
-        raise InputError(f"{path} cannot be read: {cause}.") from error
     data = b"".join(pieces)
     del pieces
     if b"\xef" in data:  # files joined by `cat` have a byte order mark each
@@ -47,6 +42,18 @@ def read_bytes(path: StrPath) -> bytes:
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data if data.endswith(b"\n") else data + b"\n"
+
+
+@contextmanager
+def unpacking(path: StrPath) -> Iterator[None]:
+    """Name the file if it cannot be read or unpacked."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor has error classes of its own
+        cause = getattr(error, "strerror", None) or f"it is truncated or damaged ({error})"
+        raise InputError(f"{path} cannot be read: {cause}.") from error
 
 
 def parsing_memory(path: StrPath) -> int:

@@ -17,6 +17,7 @@ from daskh2.io.atomic import StrPath, check_writable, require_disk
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes, source_files
 from daskh2.io.genotypes.pedigree import with_pedigree
 from daskh2.io.genotypes.plink_writer import BedWriter, fileset, plink_writer
+from daskh2.io.genotypes.registry import FORMATS
 from daskh2.io.genotypes.store_writer import StoreWriter, row_size, store_writer
 from daskh2.io.sources import subset, view_of
 from daskh2.io.zarr2 import check_replaceable
@@ -28,7 +29,6 @@ from daskh2.reductions.scheduling import compute, require_task_memory, task, wor
 HARD_CALL_THRESHOLD = 0.1
 
 _ENCODING_BYTES = 32 << 20
-_UNWRITTEN_FORMATS = (".pgen", ".bgen", ".vcf", ".vcf.gz", ".bcf", ".bim", ".fam", ".zip")
 
 
 def convert(
@@ -72,10 +72,14 @@ def opened_for(
 ) -> Iterator[xr.Dataset]:
     """Open genotypes, once it is clear that ``out`` may be written from them."""
     _check_output(out, overwrite, source_files(genotypes))
-    # A VCF's temporary store is as large as the output, for which there must be room anyway.
+    # A VCF's temporary copy is as large as the output, for which there must be room anyway.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=_folder(out)) as scratch:
-        sparse = filters.get("allow_absent_chunks", False)
-        yield open_genotypes(genotypes, allow_absent_chunks=sparse, scratch=Path(scratch))
+        yield open_genotypes(
+            genotypes,
+            allow_absent_chunks=filters.get("allow_absent_chunks", False),
+            every_field=not _is_plink(out),
+            scratch=Path(scratch),
+        )
 
 
 def write_genotypes(
@@ -139,7 +143,8 @@ def _is_plink(out: StrPath) -> bool:
 
 
 def _check_output(out: StrPath, overwrite: bool, sources: list[str]) -> None:
-    if str(out).endswith(_UNWRITTEN_FORMATS) or ("://" in str(out) and _is_plink(out)):
+    others = (".zip", *(end for form in FORMATS for end in form.suffixes + form.companions))
+    if str(out).endswith(others) and ("://" in str(out) or not _is_plink(out)):
         raise InputError(f"{out} cannot be written: give a store (.zarr) or a local .bed file.")
     if "://" not in str(out):
         check_writable(out)

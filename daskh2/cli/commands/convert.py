@@ -4,6 +4,7 @@ import click
 
 import daskh2
 from daskh2.cli.options import FILE, command, filters_with
+from daskh2.io.genotypes.registry import known_formats
 
 
 @command
@@ -20,8 +21,9 @@ from daskh2.cli.options import FILE, command, filters_with
 def convert(genotypes: tuple[str, ...], **options: Any) -> None:
     """Convert genotypes to a chunked Zarr store, or to PLINK.
 
-    GENOTYPES is a PLINK, PGEN, BGEN, VCF or BCF file or prefix, or a store; or one a chromosome. An
-    OUT that ends in .bed is written as a PLINK fileset. Everything is kept unless filtered.
+    GENOTYPES is a file or prefix, or one a chromosome, in any of these formats: {formats}.
+
+    An OUT that ends in .bed is written as a PLINK fileset. Everything is kept unless filtered.
 
     \b
     Examples:
@@ -30,3 +32,6 @@ def convert(genotypes: tuple[str, ...], **options: Any) -> None:
       daskh2 convert cohort.zarr common.bed --maf 0.05
     """
     daskh2.convert(genotypes, **options)
+
+
+convert.help = str(convert.help).format(formats=known_formats())

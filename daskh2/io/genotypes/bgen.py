@@ -1,7 +1,7 @@
 """BGEN files, decoded by the bgen package."""
 
 import glob
-import threading
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,9 +16,12 @@ import xarray as xr
 from daskh2.errors import InputError
 from daskh2.io import dataset
 from daskh2.io.genotypes import plink
+from daskh2.io.genotypes.imputation import checked
 from daskh2.io.packed import Block
 from daskh2.io.sources import Index, View, with_view
 from daskh2.io.tables import read_table
+
+_COLUMNS = {"chromosome": str, "position": int, "rsid": str, "name": str, "alleles": str}
 
 
 @dataclass(frozen=True)
@@ -31,37 +34,44 @@ class BgenFile:
     is_quick = False
 
     def read(self, rows: Index) -> Block:
-        block = np.full((len(rows), self.n_samples), np.nan, np.float32)
+        block = np.empty((len(rows), self.n_samples), np.float32)
         with _opened(self.path) as reader:
             for out, row in zip(block, rows.tolist()):
                 variant = reader[row]
-                if len(variant.alleles) == 2:
-                    out[:] = variant.alt_dosage
-                    out[variant.ploidy == 1] *= 2
-        return block
+                out[:] = variant.alt_dosage if len(variant.alleles) == 2 else np.nan
+                if (ploidy := variant.ploidy).min() < 2:
+                    out[ploidy == 1] *= 2
+        return checked(self.path, block)
 
 
 def read_bgen(path: str) -> xr.Dataset:
     """Open a ``.bgen`` file. IDs come from the ``.sample`` file beside it, or else from itself."""
     with _opened(resolved := str(Path(path).resolve())) as reader:
         samples = _samples(path, reader)
-        variants = (reader[row] for row in range(len(reader)))
-        rows = [
-            (v.chrom, v.pos, v.varid if v.rsid in dataset.NO_ID else v.rsid, v.alleles)
-            for v in variants
-        ]
+        rows = [(v.chrom, v.pos, v.rsid, v.varid, "\t".join(v.alleles)) for v in _variants(reader)]
     if not rows:
         raise InputError(f"{path} has no variants.")
-    chromosome, position, name, alleles = zip(*rows)
+    columns = pl.DataFrame(rows, orient="row", schema=_COLUMNS)
+    chromosome, position, rsid, name, alleles = columns
     ds = dataset.describe(
         source=path,
-        variant_id=np.array(name, object),
-        variant_position=np.array(position),
-        variant_allele=dataset.allele_table(pl.Series(alleles)),
-        **dataset.contigs(pl.Series(chromosome).replace({"": "0", "NA": "0"})),
+        variant_id=name.zip_with(rsid.is_in(dataset.NO_ID), rsid),
+        variant_position=position.to_numpy(),
+        variant_allele=dataset.allele_table(alleles.str.split("\t")),
+        **dataset.contigs(chromosome.replace({"": "0", "NA": "0"})),
         **samples,
     )
     return with_view(ds, View(BgenFile(resolved, ds.sizes["samples"]), np.arange(len(rows))))
+
+
+def _variants(reader: Any) -> Iterator[Any]:
+    """The library finds them by the ``.bgi`` index if there is one, even if it is out of date."""
+    offset = reader.header.offset + 4
+    for row in range(reader.header.nvariants):
+        if row >= len(reader) or (variant := reader[row]).fileoffset != offset:
+            raise ValueError("its .bgi index is that of another file; remove it")
+        offset = variant.next_variant_offset
+        yield variant
 
 
 def _samples(path: str, reader: Any) -> dict[str, Any]:
@@ -87,16 +97,18 @@ def _samples(path: str, reader: Any) -> dict[str, Any]:
 @contextmanager
 def _opened(path: str) -> Iterator[Any]:
     try:
-        yield _reader(path, Path(path).stat().st_mtime_ns, threading.get_ident())
+        yield _reader(path, Path(path).stat().st_mtime_ns)
     except InputError:
         raise
-    except (ValueError, IndexError, RuntimeError) as error:
+    except (ValueError, IndexError, RuntimeError, sqlite3.Error) as error:
         raise InputError(f"{path} is not a readable BGEN file: {error}") from error
 
 
 @lru_cache(maxsize=128)
-def _reader(path: str, _modified: int, _thread: int) -> Any:
-    """Finding the variants takes a walk through the file, so each thread keeps its reader."""
+def _reader(path: str, _modified: int) -> Any:
+    """Finding the variants takes a walk through the file. Threads share it: it holds the GIL."""
     from bgen import BgenReader
 
-    return BgenReader(path, delay_parsing=True)
+    reader = BgenReader(path, delay_parsing=True)
+    len(reader)  # loads the index, which only this thread may query
+    return reader

@@ -2,100 +2,70 @@
 
 import glob
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
 import xarray as xr
 
 from daskh2.errors import InputError
 from daskh2.io import chromosomes, dataset
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes.bgen import read_bgen
 from daskh2.io.genotypes.joined import join
-from daskh2.io.genotypes.pgen import read_pgen
-from daskh2.io.genotypes.plink import read_plink
+from daskh2.io.genotypes.registry import FORMATS, STORE, Format, known_formats
 
 Genotypes = xr.Dataset | StrPath | Sequence[StrPath]
 
 
-@dataclass(frozen=True)
-class Request:
-    """Files of one format and the same samples, and how to open them."""
-
-    paths: Sequence[str]
-    allow_absent_chunks: bool
-    scratch: Path | None
-
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    suffixes: tuple[str, ...]
-    """Of the file that holds the genotypes."""
-    companions: tuple[str, ...]
-    """Of the files that go with it."""
-    read: Callable[[Request], xr.Dataset]
-
-
-def _read_stores(request: Request) -> xr.Dataset:
-    from daskh2.io.genotypes.store import open_store
-
-    return join([open_store(path, request.allow_absent_chunks) for path in request.paths])
-
-
-def _read_vcfs(request: Request) -> xr.Dataset:
-    from daskh2.io.genotypes.vcf import read_vcf
-
-    return read_vcf(request.paths, request.scratch)
-
-
-STORE = Format("Zarr", (), (), _read_stores)
-
-FORMATS = (
-    Format("PLINK 1", (".bed",), (".bim", ".fam"), lambda request: read_plink(request.paths)),
-    Format(
-        "PGEN",
-        (".pgen",),
-        (".pvar", ".pvar.zst", ".psam", ".bim", ".fam"),
-        lambda request: join([*map(read_pgen, request.paths)]),
-    ),
-    Format(
-        "BGEN", (".bgen",), (".sample",), lambda request: join([*map(read_bgen, request.paths)])
-    ),
-    Format("VCF", (".vcf.gz", ".vcf.bgz", ".vcf", ".bcf"), (), _read_vcfs),
-)
-"""A prefix stands for the first of these that is there."""
-
-
 def open_genotypes(
-    genotypes: Genotypes, *, allow_absent_chunks: bool = False, scratch: Path | None = None
+    genotypes: Genotypes,
+    *,
+    allow_absent_chunks: bool = False,
+    every_field: bool = True,
+    scratch: Path | None = None,
 ) -> xr.Dataset:
     """Open genotypes lazily, as a Dataset in sgkit's conventions.
 
     Parameters
     ----------
     genotypes
-        A VCF Zarr store (a path or an fsspec URL); a PLINK 1, PGEN, BGEN, VCF or BCF file or its
-        prefix; several of one format with the same samples (a list, or a pattern such as
+        A VCF Zarr store (a path or an fsspec URL); a file in another of the manual's formats, or
+        its prefix; several of one format with the same samples (a list, or a pattern such as
         ``"chr*"``); or a Dataset, which is checked.
     allow_absent_chunks
         Read absent chunks of another program's store as its fill value. Some programs do not write
         chunks that hold nothing else, but such a store looks just like a damaged one.
+    every_field
+        Without it a VCF is read far sooner, but only for what an analysis needs: no phase, no calls
+        of third alleles, and of its INFO and FORMAT fields only dosages and imputation quality.
     scratch
-        An empty folder for the store through which VCF is read; it must outlast the Dataset. By
+        An empty folder for the copy through which VCF is read; it must outlast the Dataset. By
         default, a temporary folder that lasts as long as the process.
     """
     if isinstance(genotypes, xr.Dataset):
         ds = genotypes
     else:
         form, paths = _locate(genotypes)
-        ds = form.read(Request(paths, allow_absent_chunks, scratch))
+        given = {
+            "allow_absent_chunks": allow_absent_chunks,
+            "every_field": every_field,
+            "scratch": scratch,
+        }
+        read = partial(resolve_name(form.reader), **{name: given[name] for name in form.options})
+        ds = read(paths) if form.reads_several else join([*map(read, paths)])
         if len(paths) > 1:
             ds.encoding["source"] += f" and {len(paths) - 1} more"
         ds.encoding["files"] = source_files(genotypes)
     dataset.check(ds)
     return ds
+
+
+def open_for_analysis(genotypes: Genotypes, filters: Mapping[str, Any]) -> xr.Dataset:
+    """Open genotypes that will not be written again, for a function that was given ``filters``."""
+    sparse = filters.get("allow_absent_chunks", False)
+    return open_genotypes(genotypes, allow_absent_chunks=sparse, every_field=False)
 
 
 def source_files(genotypes: Genotypes) -> list[str]:
@@ -147,8 +117,7 @@ def _find(name: str) -> list[tuple[Format, str]]:
         matches = glob.glob(pattern.replace("@", "*"))  # noqa: PTH207
         if paths := [path for path in matches if _is_store(path) == (form is STORE)]:
             return [(form, path) for path in sorted(paths, key=chromosomes.sort_key)]
-    known = ", ".join(suffix for form in FORMATS for suffix in form.suffixes)
-    raise InputError(f"There are no genotypes at '{name}': not a Zarr store, nor any of {known}.")
+    raise InputError(f"There are no genotypes at '{name}', as {known_formats()}.")
 
 
 def _is_store(name: str) -> bool:

@@ -1,17 +1,28 @@
 """What imputation programs leave in a VCF: dosages, and a score of each variant's quality."""
 
+from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+
+from daskh2.errors import InputError
+from daskh2.io.dataset import source_of
+from daskh2.io.packed import Block
+from daskh2.jit import kernel
 
 QUALITY = "variant_imputation_quality"
 
 QUALITY_FIELDS = ("R2", "DR2", "INFO")
 """The INFO fields of Minimac, Beagle and IMPUTE."""
 
-_DOSAGE_FIELDS = ("call_DS", "call_HDS", "call_GP")
+DOSAGE_FIELDS = {"DS": 1, "HDS": 2, "GP": 3}
+"""FORMAT fields in order of preference, each with its number of values for a diploid sample."""
+
+_MOST_DOSAGE = 2.05
+"""Rounding in a file may take a dosage a little beyond 2."""
 
 
 def with_imputed(ds: xr.Dataset) -> xr.Dataset:
@@ -20,41 +31,60 @@ def with_imputed(ds: xr.Dataset) -> xr.Dataset:
     if scores and QUALITY not in ds and ds[scores[0]].dtype.kind == "f" and ds[scores[0]].size:
         values = ds[scores[0]].values
         ds[QUALITY] = ("variants", values.reshape(len(values), -1)[:, 0])
-    fields = [name for name in _DOSAGE_FIELDS if name in ds and ds[name].size]
-    if "call_dosage" in ds or not fields or ds[fields[0]].dtype.kind != "f":
+    fields = [name for name in DOSAGE_FIELDS if f"call_{name}" in ds and ds[f"call_{name}"].size]
+    if "call_dosage" in ds or not fields or ds[f"call_{fields[0]}"].dtype.kind != "f":
         return ds
-    import dask.array as da
-
-    field = da.asarray(ds[fields[0]].data)
+    field = da.asarray(ds[f"call_{fields[0]}"].data)
     operands = [field, "vsk"[: field.ndim]]
     if "call_genotype" in ds:
         operands += [ds.call_genotype.data, "vsp"]
-    meta = np.empty((0, 0), np.float32)
-    dosage = da.blockwise(_dosage, "vs", fields[0], None, *operands, concatenate=True, meta=meta)
+    function, meta = partial(dosages_of, source_of(ds), fields[0]), np.empty((0, 0), np.float32)
+    dosage = da.blockwise(function, "vs", *operands, concatenate=True, meta=meta)
     return ds.assign(call_dosage=(("variants", "samples"), dosage, {"imputed": 1}))
 
 
-@np.errstate(invalid="ignore")  # VCF Zarr marks missing values with signalling NaNs
-def _dosage(name: str, field: NDArray[Any], calls: NDArray[Any] | None = None) -> NDArray[Any]:
+def dosages_of(
+    source: str, name: str, field: NDArray[Any], calls: NDArray[Any] | None = None
+) -> Block:
     """Copies of allele 1, doubled if haploid. Where the field is missing, the call stands in."""
-    values = np.atleast_3d(field)
-    first, second, third = (
-        values[..., index] if index < values.shape[2] else np.full(field.shape[:2], np.nan, "f4")
-        for index in range(3)
-    )
-    if name == "call_DS":
-        haploid = calls is not None and (calls.shape[2] == 1 or calls[..., 1] == -2)
-        # Most programs put a haploid dosage between 0 and 1, but some between 0 and 2.
-        doubled = np.any(haploid & (first > 1.001), axis=1, keepdims=True)
-        dosage = np.where(haploid & ~doubled, 2 * first, first)
-    elif name == "call_HDS":
-        dosage = first + np.where(np.isnan(second), first, second)
-    else:
-        dosage = np.where(np.isnan(third), 2 * second, second + 2 * third)
-        total = first + second + np.nan_to_num(third)
-        dosage = np.where(abs(total - 1) < 0.05, dosage / total, np.nan)  # not if phred-scaled
-    if calls is not None:
-        one, other = calls[..., 0], np.where(calls[..., -1] == -2, calls[..., 0], calls[..., -1])
-        called = np.isnan(dosage) & (one >= 0) & (other >= 0)
-        dosage = np.where(called, (one > 0).astype(np.float32) + (other > 0), dosage)
-    return np.where(dosage >= 0, dosage, np.nan).astype(np.float32, copy=False)
+    block = np.empty(field.shape[:2], np.float32)
+    calls = np.full((*block.shape, 2), -1, np.int8) if calls is None else calls
+    values = np.ascontiguousarray(np.atleast_3d(field), np.float32)
+    _dosages(DOSAGE_FIELDS[name], values, np.ascontiguousarray(calls, np.int8), block)
+    return checked(source, block)
+
+
+def checked(source: str, dosages: Block) -> Block:
+    """Refuse dosages that no diploid sample can have."""
+    if (most := np.fmax.reduce(dosages, axis=None, initial=0)) > _MOST_DOSAGE:
+        raise InputError(f"{source} has a dosage of {most:g}: it is damaged, or not diploid.")
+    return dosages
+
+
+@kernel(_nrt=False)
+def _dosages(width: int, field: NDArray[np.float32], calls: NDArray[np.int8], out: Block) -> None:
+    """``width`` tells the field, as in `DOSAGE_FIELDS`."""
+    depth, last = field.shape[2], calls.shape[2] - 1
+    for variant in range(len(out)):
+        values, alleles = field[variant], calls[variant]
+        # Most programs put a haploid DS between 0 and 1, but some between 0 and 2.
+        doubled = False
+        for sample in range(len(values)):
+            doubled |= ((last == 0) | (alleles[sample, last] == -2)) & (values[sample, 0] > 1.001)
+        for sample in range(len(values)):
+            one, other = alleles[sample, 0], alleles[sample, last]
+            first = values[sample, 0]
+            second = values[sample, 1] if depth > 1 else np.nan
+            third = values[sample, 2] if depth > 2 else np.nan
+            if width == 1:
+                dosage = 2 * first if (last == 0 or other == -2) and not doubled else first
+            elif width == 2:
+                dosage = first + (first if np.isnan(second) else second)
+            else:
+                total = first + second + (0 if np.isnan(third) else third)
+                dosage = (2 * second if np.isnan(third) else second + 2 * third) / total
+                dosage = dosage if abs(total - 1) < 0.05 else np.nan  # not if phred-scaled
+            other = one if other == -2 else other
+            call = (one > 0) + (other > 0) if (one | other) >= 0 else np.nan
+            dosage = call if np.isnan(dosage) else dosage
+            out[variant, sample] = dosage if dosage >= 0 else np.nan

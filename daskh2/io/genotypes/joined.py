@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import dask.array as da
@@ -54,7 +55,9 @@ def join(parts: Sequence[xr.Dataset]) -> xr.Dataset:
         return parts[0]
     for part in parts:
         dataset.check(part)
-        if dataset.samples(part).pairs() != dataset.samples(parts[0]).pairs():
+    first = dataset.samples(parts[0]).pairs()
+    for part in parts[1:]:
+        if dataset.samples(part).pairs() != first:
             raise InputError(
                 f"{dataset.source_of(part)} and {dataset.source_of(parts[0])} must list the same "
                 "samples in the same order."
@@ -75,15 +78,14 @@ def join(parts: Sequence[xr.Dataset]) -> xr.Dataset:
 
 
 def _descriptions(parts: Sequence[xr.Dataset]) -> xr.Dataset:
-    chromosome = [dataset.strings(part, "contig_id")[part.variant_contig.values] for part in parts]
-    alleles = [dataset.strings(part, "variant_allele") for part in parts]
-    table = np.full((sum(map(len, alleles)), max(each.shape[1] for each in alleles)), "", object)
-    for each, stop in zip(alleles, np.cumsum([len(each) for each in alleles])):
-        table[stop - len(each) : stop, : each.shape[1]] = each
+    chromosome = pl.concat(map(dataset.chromosome_names, parts))
+    alleles = (dataset.alleles(part) for part in parts)
+    numbered = (each.rename(dict(zip(each.columns, map(str, count())))) for each in alleles)
     ds = dataset.describe(
         source=dataset.source_of(parts[0]),
-        variant_allele=table,
-        **dataset.contigs(pl.Series(np.concatenate(chromosome).tolist())),
+        variant_id=pl.concat(map(dataset.given_ids, parts)),
+        variant_allele=pl.concat(numbered, how="diagonal").fill_null(""),
+        **dataset.contigs(chromosome),
     )
     unlike = []
     for name in dict.fromkeys(name for part in parts for name in part.variables):

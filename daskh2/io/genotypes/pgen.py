@@ -1,6 +1,7 @@
 """PLINK 2 filesets, decoded by pgenlib."""
 
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,11 +22,15 @@ from daskh2.io.genotypes.imputation import QUALITY, QUALITY_FIELDS
 from daskh2.io.packed import Block
 from daskh2.io.samples import INDIVIDUAL_COLUMNS, is_header
 from daskh2.io.sources import Index, View, with_view
-from daskh2.io.tables import read_table
+from daskh2.io.tables import Table, read_table
 
-_CALLS_AT_ONCE = 4 << 20
+_CALLS_AT_ONCE = 1 << 18
+_CALLS_PER_TASK = 4 << 20
 _PHASE_BIT, _DOSAGE_BITS = 0x10, 0x60
 _VARIANTS_PER_INDEX_BLOCK = 65536
+
+_kept = threading.local()
+"""Each thread's last reader, since opening one reads the index of the whole file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +39,14 @@ class PgenFile:
 
     path: str
     n_samples: int
-    n_alleles: NDArray[np.uint8]
+    n_variants: int
+    n_alleles: NDArray[np.uint8] | None
+    """None if every variant has two."""
     has_dosages: bool
-    is_quick = False
+
+    @property
+    def is_quick(self) -> bool:
+        return self.has_dosages
 
     def read(self, rows: Index) -> Block:
         width = self.n_samples if self.has_dosages else packed.row_bytes(self.n_samples)
@@ -45,7 +55,7 @@ class PgenFile:
         with self._reader() as reader:
             for start in range(0, len(rows), step):
                 wanted = rows[start : start + step].astype(np.uint32)
-                block[start : start + step] = self._decode(reader, wanted)
+                self._decode(reader, wanted, block[start : start + step])
         return block
 
     def alleles_and_phase(self, rows: Index) -> NDArray[np.int8]:
@@ -57,52 +67,56 @@ class PgenFile:
         pairs = np.maximum(alleles, -1).astype(np.int8).reshape(len(rows), -1, 2)
         return np.dstack([pairs, phased])
 
-    def _decode(self, reader: Any, rows: NDArray[np.uint32]) -> Block:
-        if not self.has_dosages:
+    def _decode(self, reader: Any, rows: NDArray[np.uint32], out: Block) -> None:
+        if self.has_dosages:
+            reader.read_dosages_list(rows, out, allele_idx=0)  # all that multiallelic sites allow
+            np.subtract(2, out, out)
+            out[out == 11] = np.nan  # which was -9
+            if np.fmin.reduce(out, axis=None) < 0 or np.fmax.reduce(out, axis=None) > 2:
+                raise RuntimeError("a dosage is above 2")
+        else:
             counts = np.empty((len(rows), self.n_samples), np.int8)
             reader.read_list(rows, counts)
-            return hard_calls(counts, 0)
-        dosages = np.empty((len(rows), self.n_samples), np.float32)
-        reader.read_dosages_list(rows, dosages, allele_idx=0)  # all that multiallelic sites allow
-        return np.where(dosages < 0, np.nan, 2 - dosages)
+            out[:] = hard_calls(counts, 0)
 
     @contextmanager
     def _reader(self) -> Iterator[Any]:
         from pgenlib import PgenReader
 
-        offsets = np.cumsum(np.append(0, self.n_alleles), dtype=np.uintp)
+        key = self.path, Path(self.path).stat().st_mtime_ns, self.n_samples, self.n_variants
         try:
-            with PgenReader(
-                self.path.encode(),
-                raw_sample_ct=self.n_samples,
-                variant_ct=len(self.n_alleles),
-                allele_idx_offsets=offsets if self.n_alleles.max() > 2 else None,
-            ) as reader:
-                yield reader
+            if getattr(_kept, "key", None) != key:
+                sizes, offsets = (self.n_samples, self.n_variants), None
+                if self.n_alleles is not None:
+                    offsets = np.cumsum(np.append(0, self.n_alleles), dtype=np.uintp)
+                _kept.reader = PgenReader(self.path.encode(), *sizes, allele_idx_offsets=offsets)
+                _kept.key = key
+            yield _kept.reader
         except RuntimeError as error:
+            _kept.key = None
             raise InputError(
                 f"{self.path} is truncated or damaged, or does not hold the {self.n_samples:,} "
-                f"samples and {len(self.n_alleles):,} variants listed beside it "
-                f"({str(error).strip()})"
+                f"samples and {self.n_variants:,} variants listed beside it ({str(error).strip()})"
             ) from error
 
 
 def read_pgen(path: str) -> xr.Dataset:
     """Open a ``.pgen`` file with its ``.pvar`` and ``.psam``, or ``.bim`` and ``.fam``."""
-    prefix = path.removesuffix(".pgen")
+    prefix, contents = path.removesuffix(".pgen"), _contents(path)
     ds = dataset.describe(source=prefix, **_variants(prefix), **_samples(prefix))
-    n_alleles = np.maximum((dataset.alleles(ds) != "").sum_horizontal().to_numpy(), 2).astype(
-        np.uint8
-    )
-    contents = _contents(path)
+    n_alleles = (dataset.alleles(ds) != "").sum_horizontal().to_numpy().clip(2).astype(np.uint8)
     source = PgenFile(
-        str(Path(path).resolve()), ds.sizes["samples"], n_alleles, bool(contents & _DOSAGE_BITS)
+        str(Path(path).resolve()),
+        ds.sizes["samples"],
+        len(n_alleles),
+        n_alleles if n_alleles.max() > 2 else None,
+        has_dosages=bool(contents & _DOSAGE_BITS),
     )
     view = View(source, np.arange(len(n_alleles)))
     source.read(view.rows[-1:])  # refuses a truncated file now
     if source.has_dosages or not (contents & _PHASE_BIT or n_alleles.max() > 2):
         return with_view(ds, view)
-    rows = da.arange(len(n_alleles), chunks=max(1, _CALLS_AT_ONCE // source.n_samples))
+    rows = da.arange(len(n_alleles), chunks=max(1, _CALLS_PER_TASK // source.n_samples))
     both = rows.map_blocks(
         source.alleles_and_phase,
         new_axis=(1, 2),
@@ -125,8 +139,11 @@ def _variants(prefix: str) -> dict[str, Any]:
     path = _beside(prefix, ".pvar", ".pvar.zst", ".bim")
     table = read_table(path, header=lambda cells: cells[0].upper() == "#CHROM")
     table.require_rows("variant")
-    if not table.has_header:
-        return plink.bim_variables([table])
+    return pvar_variables(table) if table.has_header else plink.bim_variables([table])
+
+
+def pvar_variables(table: Table) -> dict[str, Any]:
+    """The variants of a ``.pvar`` file, whose columns are the first of a VCF."""
     chromosome, name, first, others = (
         table.cells[table.require(column)].fill_null(".")
         for column in ("CHROM", "ID", "REF", "ALT")

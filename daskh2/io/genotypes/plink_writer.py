@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -35,8 +34,9 @@ class BedWriter:
         uncertain = 0
         if not packed.is_packed(block):
             dosages, block = block, hard_calls(block, self.tolerance)
-            lost = np.isnan(packed.dosages(block, self.n_samples)) & ~np.isnan(dosages)
-            uncertain = int(lost.sum())
+            words = block.view(np.uint64)
+            missing = np.bitwise_count(words & ~(words >> np.uint64(1)) & packed.LOW_BITS).sum()
+            uncertain = int(missing) - np.count_nonzero(np.isnan(dosages))
         rows = block[:, : -(-self.n_samples // 4)].copy()
         rows[:, -1] &= 0xFF >> 2 * (-self.n_samples % 4)  # PLINK pads with zeros
         with self.path.open("r+b") as file:
@@ -64,9 +64,9 @@ def plink_writer(ds: xr.Dataset, out: StrPath, tolerance: float) -> Iterator[Bed
 def _bim(ds: xr.Dataset) -> pl.DataFrame:
     allele0, allele1 = dataset.alleles(ds)[:, :2]
     columns = [
-        pl.Series(list(dataset.strings(ds, "contig_id"))).gather(ds.variant_contig.values),
+        dataset.chromosome_names(ds),
         dataset.given_ids(ds).replace("", "."),
-        _or_default(ds, "variant_cm", 0),
+        ds.variant_cm.values if "variant_cm" in ds else 0,
         ds.variant_position.values,
         allele1.replace("", "."),
         allele0.replace("", "."),
@@ -77,7 +77,8 @@ def _bim(ds: xr.Dataset) -> pl.DataFrame:
 def _fam(ds: xr.Dataset) -> pl.DataFrame:
     ids = dataset.samples(ds)
     parents = [list(column) for column in dataset.parent_ids(ds)]
-    phenotype = [f"{value:.15g}" for value in _or_default(ds, "sample_phenotype", -9)]
+    values = ds.sample_phenotype.values.tolist() if "sample_phenotype" in ds else [-9] * len(ids)
+    phenotype = [f"{value:.15g}" for value in values]
     if "sample_member_id" in ds:  # from sgkit, which writes -1 for a missing phenotype
         phenotype = ["-9" if value == "-1" else value for value in phenotype]
     columns = [list(ids.family), list(ids.individual), *parents, dataset.sexes(ds), phenotype]
@@ -91,9 +92,3 @@ def _without_blanks(table: pl.DataFrame) -> pl.DataFrame:
                 f"PLINK's files cannot hold a name with blanks or quotes: {examples(spaced)}."
             )
     return table
-
-
-def _or_default(ds: xr.Dataset, name: str, default: Any) -> list[Any]:
-    return (
-        ds[name].values.tolist() if name in ds else [default] * ds.sizes[name.split("_")[0] + "s"]
-    )

@@ -4,18 +4,22 @@ import hashlib
 import math
 import re
 import uuid
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import polars as pl
 import xarray as xr
 from zlib_ng.zlib_ng import crc32
 
 from daskh2.errors import InputError
+from daskh2.io import packed
 from daskh2.io.dataset import with_shortcut
 from daskh2.io.genotypes.imputation import QUALITY, with_imputed
-from daskh2.io.sources import PackedFiles, View, with_view
+from daskh2.io.packed import Block
+from daskh2.io.sources import Index, PackedFiles, View, with_view
 from daskh2.io.text_variables import text_columns, text_variable
 from daskh2.io.zarr2 import OWN_GROUP
 from daskh2.io.zarr_reader import Chunks, Store, StoredArray, read_metadata
@@ -31,6 +35,25 @@ _LOADED = re.compile(
     rf"contig_id|region_index|sample_.*|variant_(contig|position|length|cm)|{QUALITY}"
 )
 _TASK_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class StoredCalls:
+    """A ``call_genotype`` without a packed copy."""
+
+    array: StoredArray
+    n_samples: int
+    has_dosages = False
+    is_quick = False
+
+    def read(self, rows: Index) -> Block:
+        block = np.empty((len(rows), packed.row_bytes(self.n_samples)), np.uint8)
+        strips, within = np.divmod(rows, height := self.array.chunks[0])
+        for strip in np.unique(strips).tolist():
+            calls = self.array[strip * height : (strip + 1) * height, :, :]
+            places = np.flatnonzero(strips == strip)
+            packed.copy_rows(packed.pack(calls), within[places], block, places)
+        return block
 
 
 def open_store(name: str, allow_absent_chunks: bool = False) -> xr.Dataset:
@@ -67,9 +90,21 @@ def _dataset(store: Store, allow_absent_chunks: bool) -> xr.Dataset:
     ds.encoding["source"] = store.name
     if "contig_id" not in ds and "contigs" in ds.attrs:  # sgkit before 0.7
         ds["contig_id"] = ("contigs", np.array(ds.attrs["contigs"], object))
-    if view is None:
-        return with_imputed(ds)
-    return with_view(ds, view) if replaced else with_shortcut(ds, view)
+    if view and replaced:
+        return with_view(ds, view)
+    ds = with_imputed(ds)
+    if "call_dosage" not in ds and CALLS in ds:
+        view = view or _stored_calls(store.arrays[CALLS])
+    return with_shortcut(ds, view) if view else ds
+
+
+def _stored_calls(calls: StoredArray) -> View | None:
+    """Each block decodes the chunks that it meets, so large ones are left for Dask to share."""
+    if calls.dtype != np.int8 or calls.ndim != 3 or not all(calls.shape):
+        return None
+    if calls.chunks[0] * math.prod(calls.shape[1:]) > 2 * _TASK_BYTES:
+        return None
+    return View(StoredCalls(calls, calls.shape[1]), np.arange(calls.shape[0]))
 
 
 def _check_chunks(store: Store, name: str) -> None:
@@ -124,8 +159,6 @@ def _variable(name: str, array: StoredArray) -> xr.Variable:
     if _LOADED.fullmatch(name) or name in array.dims or not (array.ndim and all(array.shape)):
         values = array[(slice(None),) * array.ndim]
     else:
-        import dask.array as da
-
         values = da.from_array(
             array,
             chunks=_task_chunks(array),

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import polars as pl
 import xarray as xr
 from numcodecs import Blosc
 from numpy.typing import NDArray
@@ -18,7 +19,8 @@ from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.store import CALLS, MASK, PACKED_COPY, PHASED, chunk_digest
 from daskh2.io.packed import Block
 from daskh2.io.sources import genotype_variable, view_of
-from daskh2.io.zarr2 import COMPACT, ArrayWriter, Checksums, new_store, write_array, writer_for
+from daskh2.io.text_variables import strings
+from daskh2.io.zarr2 import COMPACT, ArrayWriter, Checksums, new_store, writer_for
 from daskh2.io.zarr_reader import list_files
 from daskh2.jit import kernel
 
@@ -91,14 +93,7 @@ def store_writer(ds: xr.Dataset, out: StrPath) -> Iterator[tuple[StoreWriter, Ch
     with new_store(out, attributes, overwrite=True) as (url, notes):
         for name, variable in _completed(ds, sizes["variants"]).variables.items():
             if name not in fields:
-                values = variable.values
-                if values.dtype.kind == "S" and name in (
-                    "variant_allele",
-                    "variant_id",
-                    "sample_id",
-                ):
-                    values = dataset.strings(ds, str(name))
-                write_array(f"{url}/{name}", variable.dims, values, sizes, variable.attrs)
+                _write_description(f"{url}/{name}", variable, sizes)
         arrays = {
             name: writer_for(
                 f"{url}/{name}", ds[name].dims, ds[name], sizes, _COMPRESSORS.get(name, COMPACT)
@@ -115,6 +110,19 @@ def store_writer(ds: xr.Dataset, out: StrPath) -> Iterator[tuple[StoreWriter, Ch
             notes["copy_is_exact"] = viewed == CALLS and PHASED not in copied
             notes["calls_digest"] = chunk_digest(list_files(url)[0][CALLS])
             notes["checksums"] = checksums
+
+
+def _write_description(url: str, variable: xr.Variable, sizes: dict[str, int]) -> None:
+    if variable.dtype.kind == "S" and url.endswith(("variant_allele", "variant_id", "sample_id")):
+        variable = variable.copy(data=strings(variable))
+    array = writer_for(url, variable.dims, variable, sizes).create(variable.attrs)
+    if variable.dims[:1] != ("variants",):
+        array.write(variable.values)
+        return
+    # Dask's chunks would be decoded for every strip, but polars' text is best left as it is.
+    step = len(variable) if variable.chunks else 16 * sizes["variants"]
+    for start in range(0, len(variable), step):
+        array.write(variable[start : start + step].values, start)
 
 
 def _derived_arrays(
@@ -156,8 +164,8 @@ def _completed(ds: xr.Dataset, rows: int) -> xr.Dataset:
     ds = ds.drop_vars("region_index", errors="ignore")
     contig, position = ds.variant_contig.values, ds.variant_position.values
     if "variant_length" not in ds:
-        lengths = map(len, ds.variant_allele.values[:, 0])
-        ds["variant_length"] = ("variants", np.fromiter(lengths, np.int32, len(position)))
+        lengths = dataset.alleles(ds).to_series().str.len_chars().cast(pl.Int32)
+        ds["variant_length"] = ("variants", lengths.to_numpy())
     chunk = np.arange(len(position)) // rows
     order = np.lexsort((contig, chunk))
     chunk, contig, position = chunk[order], contig[order], position[order]

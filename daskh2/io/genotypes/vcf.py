@@ -1,4 +1,4 @@
-"""VCF and BCF files, which bio2zarr turns into a temporary store."""
+"""VCF and BCF files, which are read through a temporary copy."""
 
 import re
 import subprocess
@@ -13,18 +13,22 @@ import xarray as xr
 
 from daskh2 import runtime
 from daskh2.errors import InputError
+from daskh2.io.genotypes.joined import join
 from daskh2.io.genotypes.store import open_store
+from daskh2.io.genotypes.vcf_text import read_vcf_text
 from daskh2.messages import log, progress
 
 _WORKER_BYTES = 500 << 20
 
 
-def read_vcf(paths: Sequence[str], scratch: Path | None = None) -> xr.Dataset:
-    """Open files of the same samples, through a store in ``scratch`` or in the temporary folder."""
+def read_vcf(paths: Sequence[str], every_field: bool, scratch: Path | None) -> xr.Dataset:
+    """Open files of the same samples; the options are those of `open_genotypes`."""
     if scratch is None:
-        scratch = Path(_lasting(tuple((p, Path(p).stat().st_mtime_ns) for p in paths)).name)
-    else:
-        _run(paths, scratch)
+        stamps = tuple((Path(path).resolve(), Path(path).stat().st_mtime_ns) for path in paths)
+        return _lasting(tuple(paths), every_field, stamps)[0].copy()
+    if not every_field and not any(path.endswith(".bcf") for path in paths):
+        return join([read_vcf_text(path, scratch / str(index)) for index, path in enumerate(paths)])
+    _run(paths, scratch)
     # bio2zarr has just finished, so an absent chunk is one that it had no need to write.
     ds = open_store(str(scratch / "store"), allow_absent_chunks=True)
     ds.encoding["source"] = paths[0]
@@ -32,12 +36,13 @@ def read_vcf(paths: Sequence[str], scratch: Path | None = None) -> xr.Dataset:
 
 
 @cache
-def _lasting(files: tuple[tuple[str, int], ...]) -> tempfile.TemporaryDirectory[str]:
-    """A folder with the files' store, which is removed when the process ends."""
-    log.info(f"Reading {files[0][0]} into a temporary store; 'daskh2 convert' would keep it.")
+def _lasting(
+    paths: tuple[str, ...], every_field: bool, _stamps: object
+) -> tuple[xr.Dataset, object]:
+    """The Dataset and the folder with its copy, which is removed when the process ends."""
+    log.info(f"Reading {paths[0]} into a temporary copy; 'daskh2 convert' would keep one.")
     folder = tempfile.TemporaryDirectory(prefix="daskh2-vcf-")
-    _run([path for path, _ in files], Path(folder.name))
-    return folder
+    return read_vcf(paths, every_field, Path(folder.name)), folder
 
 
 def _run(paths: Sequence[str], scratch: Path) -> None:
