@@ -45,9 +45,9 @@ from .protocols.preparation.qc import qc as qc
 from .protocols.prs.bayesr import bayesr as bayesr
 from .protocols.prs.build import prs as prs
 from .protocols.prs.evaluate import evaluate as evaluate
-from .protocols.prs.evaluate import score as score
 from .protocols.prs.planning import avengeme as avengeme
 from .protocols.prs.planning import prs_power as prs_power
+from .protocols.prs.score import score as score
 from .protocols.simulate import simulate as simulate
 from .protocols.simulate import simulate_traits as simulate_traits
 from .protocols.summary.ldsc import ldsc as ldsc

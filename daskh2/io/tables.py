@@ -108,17 +108,20 @@ class Table:
             raise self.error(unreadable[0], f"'{cell}' in {column} is not a number{hint}")
         return values
 
-    def matrix(self, columns: Sequence[str]) -> NDArray[np.float64]:
-        """Rows by ``columns``, for a format in which every value must be there."""
+    def complete(self, columns: Sequence[str]) -> pl.DataFrame:
+        """``columns`` as numbers, for a format in which every value must be there."""
         cells = self.cells[list(columns)]
-        parsed = [
+        cells = cells.with_columns(
             pl.Series(it.name, self.numbers(it.name)) for it in cells if it.dtype != pl.Float64
-        ]
-        values = cells.with_columns(parsed).to_numpy(order="fortran", writable=True)
-        for column, numbers in zip(columns, values.T):
-            if not (finite := np.isfinite(numbers)).all():
-                raise self.error(finite.argmin(), f"{column} has no finite value")
-        return values
+        )
+        for column in cells.select(pl.all().is_finite().fill_null(False)):
+            if not column.all():
+                raise self.error(column.not_().arg_true()[0], f"{column.name} has no finite value")
+        return cells
+
+    def matrix(self, columns: Sequence[str]) -> NDArray[np.float64]:
+        """The same as an array."""
+        return self.complete(columns).to_numpy(order="fortran", writable=True)
 
     def parse_numbers(self, column: str) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
         """A column's values, and the rows whose cell is neither a number nor missing."""

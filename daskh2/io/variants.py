@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from daskh2.io.atomic import StrPath
-from daskh2.io.chromosomes import canonical
+from daskh2.io.chromosomes import canonical, sort_key
 from daskh2.io.tables import Table, parse_table
 from daskh2.io.text import read_bytes
 
@@ -21,6 +22,15 @@ ALLELES = ("effect_allele", "other_allele")
 
 def has(variants: pl.DataFrame, *columns: str) -> bool:
     return set(columns) <= set(variants.columns)
+
+
+def take(table: pl.DataFrame, rows: NDArray[np.integer]) -> pl.DataFrame:
+    """Distinct ``rows`` of a table. Files are mostly in one order, which spares a gather."""
+    if not np.all(rows[1:] > rows[:-1]):
+        return table[rows]
+    kept = np.zeros(len(table), bool)
+    kept[rows] = True
+    return table.filter(kept)
 
 
 def chromosome_names(cells: pl.Series) -> pl.Series:
@@ -75,3 +85,9 @@ def read_ids(ids: StrPath | Sequence[str]) -> pl.Series:
             return pl.concat(cells.get_columns()).drop_nulls()
         ids = []
     return pl.Series([*map(str, ids)], dtype=pl.String)
+
+
+def genome_order(variants: pl.DataFrame) -> NDArray[np.intp]:
+    """The rows by chromosome and position, with those that lack them last."""
+    names = pl.Enum(sorted(variants["chromosome"].unique().drop_nulls(), key=sort_key))
+    return np.lexsort((variants["position"], variants["chromosome"].cast(names).to_physical()))

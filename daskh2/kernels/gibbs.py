@@ -9,20 +9,24 @@ The first class has no effect. Only a change of effect costs a pass over a row o
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.band import Rows
+from daskh2.band import INT16_UNIT, Rows, Stops
 from daskh2.jit import kernel
 from daskh2.kernels import standardised
+from daskh2.kernels.vectors import Vectors, intrinsic
 
 Vector = NDArray[np.float64]
 Singles = NDArray[np.float32]
 
 _REORDERED = {"reassoc", "contract"}
 _LARGEST_EXPONENT = 600.0
+_AHEAD = 48
+"""How many variants before its turn a row of LD is sent for."""
 
 
 class Mixture(NamedTuple):
@@ -52,7 +56,7 @@ class State(NamedTuple):
     """A sweep uses one for each effect that is not zero, from the start."""
 
 
-@kernel(fastmath=_REORDERED)
+@kernel(fastmath=_REORDERED, _nrt=False)
 def sweep_summary(
     state: State,
     mixture: Mixture,
@@ -66,41 +70,30 @@ def sweep_summary(
 
     ``ld`` is R without its diagonal, and ``others`` is kept at ``ld`` times the effects.
     """
-    effects, sums, tally, uniforms, normals = state
-    proportions, variances, shares, strata, tilt, least = mixture
     starts, offsets, values, scale = ld
-    used = 0
+    effects, used, likely = state.effects, 0, 1.2 * (1 - mixture.proportions[0])
     for j in range(len(effects)):
-        estimate, share = marginal[j] - others[j], shares[j] * tilt[strata[j]]
-        kind, effect, mean = _draw(
-            estimate,
-            n[j],
-            share,
-            proportions,
-            variances,
-            least,
-            averaging,
-            uniforms[j],
-            normals[used],
-        )
-        if averaging:
-            sums[j] += mean
-        if kind:
-            tally[0, kind, strata[j]] += 1
-            tally[1, kind, strata[j]] += effect**2 / shares[j]
-            used += 1
-        if effect != effects[j]:
-            change, effects[j] = np.float32((effect - effects[j]) * scale), effect
-            start, offset = np.uint64(starts[j]), np.uint64(offsets[j])
+        # A row takes five times as long from memory as from the cache, and most can be foreseen.
+        later = min(j + _AHEAD, len(effects) - 1)
+        if (effects[later] != 0) | (state.uniforms[later] < likely):
+            for place in range(offsets[later], offsets[later + 1], 32):
+                _prefetch(values, place)
+        change, used = _step(state, mixture, averaging, j, marginal[j] - others[j], n[j], used)
+        if change:
+            factor, start, offset = (
+                np.float32(change * scale),
+                np.uint64(starts[j]),
+                np.uint64(offsets[j]),
+            )
             for k in range(np.uint64(offsets[j + 1] - offsets[j])):
-                others[start + k] += change * np.float32(values[offset + k])
+                others[start + k] += factor * np.float32(values[offset + k])
     variance = 0.0
     for j in range(len(effects)):
         variance += effects[j] * (effects[j] + others[j])
     return variance
 
 
-@kernel
+@kernel(_nrt=False)
 def sweep_genotypes(
     state: State,
     mixture: Mixture,
@@ -115,31 +108,12 @@ def sweep_genotypes(
 
     ``words`` and ``codes`` are as `standardised.dot` takes them.
     """
-    effects, sums, tally, uniforms, normals = state
-    proportions, variances, shares, strata, tilt, least = mixture
     used = 0
-    for j in range(len(effects)):
-        estimate = effects[j] + standardised.dot(words[j], codes[j], residuals) / n
-        share = shares[j] * tilt[strata[j]]
-        kind, effect, mean = _draw(
-            estimate,
-            precision,
-            share,
-            proportions,
-            variances,
-            least,
-            averaging,
-            uniforms[j],
-            normals[used],
-        )
-        if averaging:
-            sums[j] += mean
-        if kind:
-            tally[0, kind, strata[j]] += 1
-            used += 1
-        if effect != effects[j]:
-            standardised.add(words[j], codes[j], np.float32(effects[j] - effect), residuals)
-            effects[j] = effect
+    for j in range(len(words)):
+        estimate = state.effects[j] + standardised.dot(words[j], codes[j], residuals) / n
+        change, used = _step(state, mixture, averaging, j, estimate, precision, used)
+        if change:
+            standardised.add(words[j], codes[j], np.float32(-change), residuals)
             residuals[n:] = 0
 
 
@@ -157,33 +131,59 @@ def rows_times(rows: Rows, vector: Vector) -> Vector:
 
 
 @kernel
-def taper(rows: Rows, places: Vector) -> None:
-    """Multiply each entry by Parzen's window of its distance, which falls from 1 at 0 to 0 at 1.
+def place_panel(
+    r: NDArray[np.float64], stops: Stops, places: Vector, origins: Stops, values: NDArray[np.int16]
+) -> None:
+    """Put each entry (j, k) of a `Panel` at ``values[origins[j] + k]``, and so its mirror image.
 
-    That window is positive definite, so the band of a correlation matrix stays so, as it does not
-    when it is simply cut off.
+    It is multiplied by Parzen's window of the distance between their ``places``, which falls from 1
+    at 0 to 0 at 1. That window is positive definite, so the band of a correlation matrix stays so,
+    as it does not when it is simply cut off.
     """
-    for j in range(len(places)):
-        row, near = rows.values[rows.offsets[j] : rows.offsets[j + 1]], places[rows.starts[j] :]
+    for j in range(len(stops)):
+        row, near, into = r[j, j + 1 : stops[j]], places[j + 1 :], values[origins[j] + j + 1 :]
         for k in range(len(row)):
-            x = min(abs(near[k] - places[j]), 1.0)
+            x = min(near[k] - places[j], 1.0)
             factor = 1 - 6 * x * x * (1 - x) if x < 0.5 else 2 * (1 - x) ** 3
-            row[k] = np.rint(row[k] * factor)
+            into[k] = np.rint(row[k] * factor * INT16_UNIT)
+    first = 0
+    for k in range(1, stops[-1]):
+        while stops[first] <= k:
+            first += 1
+        for j in range(first, min(k, len(stops))):
+            values[np.uint64(origins[k] + j)] = values[np.uint64(origins[j] + k)]
+
+
+@kernel(inline="always")
+def _step(
+    state: State, mixture: Mixture, averaging: bool, j: int, estimate: float, n: float, used: int
+) -> tuple[float, int]:
+    """Redraw and tally effect j. Gives its change, and how many normals are now ``used``."""
+    share, stratum = mixture.shares[j], mixture.strata[j]
+    chance = state.uniforms[j], state.normals[used]
+    kind, effect, mean = _draw(
+        mixture, share * mixture.tilt[stratum], estimate, n, averaging, chance
+    )
+    if averaging:
+        state.sums[j] += mean
+    if kind:
+        state.tally[0, kind, stratum] += 1
+        state.tally[1, kind, stratum] += effect**2 / share
+    change, state.effects[j] = effect - state.effects[j], effect
+    return change, used + (kind > 0)
 
 
 @kernel(inline="always")
 def _draw(
+    mixture: Mixture,
+    share: float,
     estimate: float,
     n: float,
-    share: float,
-    proportions: tuple[float, ...],
-    variances: tuple[float, ...],
-    least: float,
     averaging: bool,
-    uniform: float,
-    normal: float,
+    chance: tuple[float, float],
 ) -> tuple[int, float, float]:
     """A class, an effect and, if ``averaging``, the effect's conditional mean."""
+    proportions, variances, (uniform, normal) = mixture.proportions, mixture.variances, chance
     half, null = n * estimate * estimate / 2, proportions[0]
     widest = n * share * variances[-1]
     # Since exp(t) < (1 - t / 8) ** -8, most variants are seen to have no effect without an exp.
@@ -199,16 +199,15 @@ def _draw(
         causal += proportions[kind] * likelihood
         mean += proportions[kind] * likelihood * k
     total = causal + (0.0 if shift else null)
-    if causal < least * total:
+    if causal < mixture.least * total:
         return 0, 0.0, 0.0
     mean, left = mean / total * estimate, uniform * total
     if left < causal:
         for kind in range(1, len(variances)):
             k, likelihood = _class(half, n * share * variances[kind], shift)
             left -= proportions[kind] * likelihood
-            if (
-                left < 0
-            ):  # the noise takes the estimate's sign, so that a swap of alleles mirrors it
+            if left < 0:
+                # The noise takes the estimate's sign, so that a swap of alleles mirrors it.
                 return kind, k * estimate + math.copysign(math.sqrt(k / n), estimate) * normal, mean
     return 0, 0.0, mean
 
@@ -217,3 +216,12 @@ def _draw(
 def _class(half: float, ratio: float, shift: float) -> tuple[float, float]:
     rest = 1 / (1 + ratio)
     return ratio * rest, math.sqrt(rest) * math.exp(half * ratio * rest - shift)
+
+
+@intrinsic
+def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        v = Vectors(context, builder, signature, args)
+        v.prefetch(v.at(v.args[0].data, v.args[1]))
+
+    return numba.void(array, index), emit

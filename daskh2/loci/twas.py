@@ -132,8 +132,8 @@ def _read_models(paths: Paths) -> pl.DataFrame:
         weights, genes = read_weights(path), _genes_of(path)
         if weights.variants["other_allele"].has_nulls():
             raise InputError(f"{path} needs both alleles of every variant: add other_allele.")
-        for name, values in zip(weights.names, weights.values.T):
-            suffix = f":{name}" if len(weights.names) > 1 else ""
+        for name, values in weights.values.to_dict().items():
+            suffix = f":{name}" if weights.values.width > 1 else ""
             gene = pl.lit(name) if genes is None else genes + suffix
             parts.append(
                 weights.variants.with_columns(gene=gene, weight=values).filter(values != 0)

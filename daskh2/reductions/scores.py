@@ -1,27 +1,32 @@
-"""What scores need of genotypes: weighted sums, kinship across cohorts, and a check of signs."""
+"""What scores need of genotypes: weighted sums, kinship across cohorts, and LD."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import polars as pl
 import xarray as xr
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from daskh2 import runtime
-from daskh2.band import Stops
+from daskh2.band import INT16_UNIT, Rows, Stops, starts_of
 from daskh2.io import packed
 from daskh2.io.sources import Index
 from daskh2.kernels.counts import variant_sums
+from daskh2.kernels.gibbs import place_panel
 from daskh2.kernels.products import Centred, Matrix, Vector
+from daskh2.messages import log
 from daskh2.reductions.blocks import blocks, variant_bytes
 from daskh2.reductions.ld import Correlations, Panels, reduce_band
 from daskh2.reductions.products import GenotypeMatrix
 from daskh2.reductions.scheduling import compute, fold, task, workers
 
-Sets = tuple[Index, NDArray[np.floating], NDArray[np.integer]]
-"""Rising positions of variants; their weights, by sets; and a sign for each variant."""
+Sets = tuple[Index, pl.DataFrame, NDArray[np.bool_]]
+"""Rising positions of variants; their weights, by sets; and whether they are of the other allele."""
 
 _TILE = 2048
 _FEW_CALLS = 50
@@ -29,13 +34,13 @@ _CLOSE_TAG, _TAG_NOISE, _DECISIVE = 0.7, 0.05, 10
 
 
 def weighted_dosages(ds: xr.Dataset, frequency: Vector, parts: Sequence[Sets]) -> Matrix:
-    """Samples by all the sets, in one pass. Under a sign of -1, the other allele is counted.
+    """Samples by all the sets, in one pass.
 
     A missing call counts as the mean of the others or, if they are few, as twice any ``frequency``.
     """
-    columns = sum(weights.shape[1] for _, weights, _ in parts)
+    columns = sum(weights.width for _, weights, _ in parts)
     # The weights as read and as matched stand in for the dense ones that the plan counts.
-    held = 2 * sum(weights.nbytes for _, weights, _ in parts) - 16 * columns * len(frequency)
+    held = 16 * (sum(len(rows) * each.width for rows, each, _ in parts) - columns * len(frequency))
     matrix = GenotypeMatrix(ds, 2 * frequency, columns=columns, held=held)
     pieces = [[_within(group, *part) for part in parts] for group in matrix.groups]
     return compute([fold(np.add, matrix.tasks(_weighted, each=pieces))], "Scoring")[0]
@@ -71,6 +76,42 @@ def sign_votes(source: Correlations, stops: Stops, z: Vector) -> Vector:
     return votes
 
 
+def tapered_rows(
+    source: Correlations, stops: Stops, edges: Stops, places: Vector, held: float, job: str
+) -> Rows:
+    """The correlations within a window in two bytes each, without the diagonal.
+
+    They fall to zero as their ``places`` come to be 1 apart. Chromosomes, which begin at ``edges``,
+    are taken in turn, so that the tasks' results need little room beside the whole.
+    """
+    starts = starts_of(stops)
+    offsets = np.r_[0, np.cumsum(stops - starts)]
+    held += 2 * offsets[-1] + 3 * np.diff(offsets[edges]).max()
+    runtime.require_memory(held, job, "use fewer variants (--extract) or a narrower window")
+    log.info(f"Holding {job}: {runtime.format_size(2 * offsets[-1])}.")
+    values = np.zeros(offsets[-1], np.int16)
+
+    def layout(first: int, part: slice) -> tuple[Vector, Stops, int]:
+        start, stop = first + part.start, first + part.stop
+        origins = offsets[start:stop] - offsets[start] - (starts[start:stop] - start)
+        return places[start:stop], origins, offsets[stop] - offsets[start]
+
+    for first, last in pairwise(edges):
+        own = source.take(np.arange(first, last)), stops[first:last] - first
+        for part, rows in reduce_band(
+            *own, "Correlating variants", _rows, partial(layout, first), held
+        ):
+            values[offsets[first + part.start] :][: len(rows)] += rows
+    return Rows(starts, offsets, values, 1 / INT16_UNIT)
+
+
+def _rows(panels: Panels, places: Vector, origins: Stops, size: int) -> NDArray[np.int16]:
+    values = np.zeros(size, np.int16)
+    for first, stops, r in panels:
+        place_panel(r, stops, places[first:], origins[first : first + stops[-1]] + first, values)
+    return values
+
+
 def _votes(panels: Panels, z: Vector) -> Vector:
     votes = np.zeros(len(z))
     for panel in panels:
@@ -81,26 +122,26 @@ def _votes(panels: Panels, z: Vector) -> Vector:
     return votes
 
 
-def _within(
-    group: Index, rows: Index, weights: NDArray[np.floating], signs: NDArray[np.integer]
-) -> Sets:
-    span = slice(*np.searchsorted(rows, [group[0], group[-1] + 1]))
-    return rows[span] - group[0], weights[span], signs[span]
+def _within(group: Index, rows: Index, weights: pl.DataFrame, swapped: NDArray[np.bool_]) -> Sets:
+    span = slice(*np.searchsorted(rows, [group[0], group[-1] + 1]).tolist())
+    return rows[span] - group[0], weights[span], swapped[span]
 
 
 def _weighted(centred: Centred, pieces: list[Sets]) -> Matrix:
     called, total, _ = variant_sums(centred.block, centred.n_samples).T
     own = np.where(called > 0, total / np.maximum(called, 1), 1)
     mean = np.where((called < _FEW_CALLS) & ~np.isnan(centred.mean), centred.mean, own)
-    edges = np.cumsum([0, *(weights.shape[1] for _, weights, _ in pieces)])
-    matrix, constant = np.zeros((len(mean), edges[-1]), order="F"), np.zeros(edges[-1])
-    for (rows, weights, signs), start, stop in zip(pieces, edges, edges[1:]):
-        if len(rows) == len(mean):
-            np.multiply(weights, signs[:, None], out=matrix[:, start:stop])
-        else:
-            matrix[rows, start:stop] = weights * signs[:, None]
-        constant[start:stop] = (1 + signs * (mean[rows] - 1)) @ weights
-    return replace(centred, mean=mean).transposed_times(matrix) + constant
+    columns, constants = [], []
+    for rows, frame, swapped in pieces:
+        weights = frame.to_numpy(order="c", writable=True)
+        constants.append(np.where(swapped, 2 - mean[rows], mean[rows]) @ weights)
+        weights[swapped] *= -1
+        columns.append(weights)
+        if len(rows) < len(mean):
+            columns[-1] = np.zeros((len(mean), frame.width))
+            columns[-1][rows] = weights
+    matrix = np.hstack(columns) if len(columns) > 1 else columns[0]
+    return replace(centred, mean=mean).transposed_times(matrix) + np.concatenate(constants)
 
 
 def _tiles(n_samples: int) -> list[Index]:

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr
 
 from daskh2.estimators.liability import liability_factor, liability_threshold
 
@@ -54,6 +53,8 @@ class Baseline:
         return r * np.sqrt(self._freedom / np.maximum(1 - self.r2 - r**2, 1e-300))
 
     def p_value(self, r: Array) -> float:
+        from scipy.special import stdtr
+
         return float(2 * stdtr(self._freedom, -abs(self.t(r))))
 
     def interval(self, score: Array) -> tuple[float, float]:

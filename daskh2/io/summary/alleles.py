@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
 from daskh2.io.summary.sumstats import Sumstats
-from daskh2.io.variants import ALLELES, LOCUS, has, with_loci
+from daskh2.io.variants import ALLELES, LOCUS, has, take, with_loci
 
 Codes = NDArray[np.int32]
 Rows = NDArray[np.intp]
@@ -159,9 +159,9 @@ def align(
     match = match_variants(
         sumstats.variants, reference, palindromic=palindromic, names=(sumstats.path, name)
     )
-    variants = sumstats.variants[match.rows].with_columns(row=match.reference_rows)
+    variants = take(sumstats.variants, match.rows).with_columns(row=match.reference_rows)
     if has(variants, *ALLELES) and has(reference, *ALLELES):
-        variants = variants.with_columns(reference.select(ALLELES)[match.reference_rows])
+        variants = variants.with_columns(take(reference.select(ALLELES), match.reference_rows))
         swapped, negated = pl.Series(match.swapped), pl.col("^(z|beta)$")
         frequency = pl.col("^frequency$")
         variants = variants.with_columns(

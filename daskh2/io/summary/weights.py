@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
@@ -15,6 +14,9 @@ from daskh2.io.text import read_bytes
 from daskh2.io.variants import ALLELES, LOCUS, has, locus_names, variants_of
 
 WeightSource = StrPath | pl.DataFrame
+
+LEAST_OVERLAP = 0.5
+"""The share of a score's variants that a cohort should have."""
 
 _NAMES = {
     "variant_id": ("hm_rsID", "variant_id", "rsID", "ID", "SNP"),
@@ -39,9 +41,8 @@ class Weights:
     source: str
     variants: pl.DataFrame
     """A table of variants. ``other_allele`` is null where unknown; there may be a ``frequency``."""
-    names: list[str]
-    values: NDArray[np.floating]
-    """Variants by sets."""
+    values: pl.DataFrame
+    """A column for each set."""
 
 
 def read_weights(source: WeightSource) -> Weights:
@@ -49,10 +50,8 @@ def read_weights(source: WeightSource) -> Weights:
     if isinstance(source, pl.DataFrame):
         cells = source.cast({pl.Float32: pl.Float64})
         cells = cells.with_columns(pl.exclude(pl.Float64).cast(pl.String))
-        table, stem = (
-            Table("the weights", cells, np.arange(1, len(cells) + 1, dtype=np.uint32), True),
-            "score",
-        )
+        lines = np.arange(1, len(cells) + 1, dtype=np.uint32)
+        table, stem = Table("the weights", cells, lines, has_header=True), "score"
     else:
         table, stem = _read(source)
     if not len(table):
@@ -64,8 +63,10 @@ def read_weights(source: WeightSource) -> Weights:
             f"{table.path} has no column of weights: call it weight, or effect_weight. Its columns "
             f"are: {', '.join(table.columns)}. From GWAS results, daskh2 prs makes weights."
         )
-    names = [stem if name.lower() in ("weight", "effect_weight") else name for name in columns]
-    return Weights(table.path, _variants(table), names, table.matrix(columns))
+    plain = [name for name in columns if name.lower() in ("weight", "effect_weight")]
+    values = table.complete(columns)
+    values = values.rename({plain[0]: stem}) if plain and stem not in columns else values
+    return Weights(table.path, _variants(table), values)
 
 
 def _read(path: StrPath) -> tuple[Table, str]:

@@ -24,9 +24,9 @@ from daskh2.protocols.cohort import Cohort, Filters, load_cohort
 from daskh2.protocols.ld.ld_source import LDSource
 from daskh2.protocols.models import ModelOptions, Models, split_model_options
 from daskh2.protocols.prs.build import convergence_flags, unmodelled, weight_table
-from daskh2.protocols.prs.evaluate import PCS, usable_pcs, with_components
 from daskh2.protocols.prs.job import facts_of, run_chains
 from daskh2.protocols.prs.records import Fit, ScoreResults
+from daskh2.protocols.prs.testing import PCS, usable_pcs, with_components
 from daskh2.protocols.prs.training import DESCRIBED, expected_heritability, regressed, usual_window
 from daskh2.provenance import recorded
 from daskh2.reductions.blocks import variant_bytes

@@ -1,10 +1,7 @@
-"""Applying weights to a cohort, and measuring how well scores predict."""
+"""How well scores predict traits."""
 
-import os
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import polars as pl
@@ -12,8 +9,7 @@ import polars as pl
 from daskh2.errors import InputError, examples
 from daskh2.estimators.liability import check_prevalence
 from daskh2.estimators.prs.accuracy import Array, Baseline, auc, liability_r2
-from daskh2.io.atomic import StrPath, check_writable
-from daskh2.io.genotypes.formats import Genotypes
+from daskh2.io.atomic import StrPath
 from daskh2.io.samples import (
     FAMILY_COLUMNS,
     INDIVIDUAL_COLUMNS,
@@ -22,21 +18,14 @@ from daskh2.io.samples import (
     choose_samples,
     samples_of,
 )
-from daskh2.io.summary.weights import Weights, WeightSource, read_weights
-from daskh2.io.table_writer import write_table
 from daskh2.io.tables import read_table
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
 from daskh2.io.traits.sample_data import SampleData, join_table
-from daskh2.messages import quiet
-from daskh2.protocols.cohort import Cohort, load_cohort
-from daskh2.protocols.prs.overlap import without_training
 from daskh2.protocols.prs.records import Accuracy, ScoreResults
-from daskh2.protocols.prs.target import LEAST_OVERLAP, Target, score_table
 from daskh2.provenance import recorded
 
-PCS = 10
-
-_SAMPLES_PER_PC = 20
+if TYPE_CHECKING:
+    from daskh2.io.genotypes.formats import Genotypes
 
 
 class Testing(TraitOptions, total=False):
@@ -44,73 +33,9 @@ class Testing(TraitOptions, total=False):
 
     prevalence: float | None
     pcs: int
-    training: Genotypes | None
+    training: "Genotypes | None"
     training_ids: SampleList | None
     drop_overlap: bool
-
-
-@recorded
-def score(
-    genotypes: Genotypes,
-    weights: WeightSource | Sequence[WeightSource],
-    out: StrPath | None = None,
-    *,
-    pheno: SampleData | None = None,
-    min_overlap: float = LEAST_OVERLAP,
-    keep: SampleList | None = None,
-    remove: SampleList | None = None,
-    allow_absent_chunks: bool = False,
-    **testing: Unpack[Testing],
-) -> ScoreResults:
-    """Sum each sample's copies of the effect alleles under any number of sets of weights.
-
-    Parameters
-    ----------
-    weights
-        Tables such as `prs` writes or returns, PGS Catalog scoring files, or PLINK's three columns.
-    out
-        Write ``FID``, ``IID`` and a column for each score.
-    pheno
-        Also evaluate each score on these traits. ``mpheno``, ``covar``, ``qcovar``, ``trait_type``
-        and ``missing_code`` are as in `reml`.
-    min_overlap
-        Refuse a score of whose variants the genotypes have less than this share.
-    keep, remove, allow_absent_chunks
-        See `select`.
-    prevalence
-        Of a disease in the population: gives R2 on the scale of liability.
-    pcs
-        Principal components to add to the covariates: 10, or fewer in under 200 samples.
-    training, training_ids
-        The genotypes from which the weights were learnt, or a list of those samples, or both.
-        Samples that are among them, or are their close relatives, are refused.
-    drop_overlap
-        Leave such samples out of the evaluation instead.
-
-    Returns
-    -------
-    A record for each score, then one for each score and trait. ``scores`` holds the table.
-    """
-    if out is not None:
-        check_writable(out)
-    check_testing(pheno, testing)
-    sources = [weights] if isinstance(weights, str | os.PathLike | pl.DataFrame) else weights
-    if not len(sources):
-        raise InputError("Give at least one file of weights.")
-    sets = _named_apart([read_weights(source) for source in sources])
-    target = Target.open(genotypes, keep, remove, allow_absent_chunks)
-    traits = [] if pheno is None else testable_traits(target, pheno, testing)
-    scores, records = target.score(sets, min_overlap)
-    names, results = [record.score for record in records], ScoreResults(records)
-    results += [
-        accuracy(*pair, trait, testing.get("prevalence"))
-        for trait in traits
-        for pair in zip(names, scores.T)
-    ]
-    results.scores = score_table(target.samples, names, scores)
-    if out is not None:
-        write_table(out, results.scores)
-    return results.warned()
 
 
 @recorded
@@ -168,35 +93,6 @@ def check_testing(pheno: SampleData | None, testing: Testing) -> None:
         check_prevalence(prevalence)
 
 
-def testable_traits(target: Target, pheno: SampleData, testing: Testing) -> list[Trait]:
-    """The traits in the samples on which a score may be judged, with their covariates."""
-    reading: Any = {
-        name: value for name, value in testing.items() if name in TraitOptions.__annotations__
-    }
-    traits = load_traits(target.samples, pheno, unfiltered=target.unfiltered, **reading)
-    training = testing.get("training"), testing.get("training_ids")
-    traits = without_training(target, traits, *training, testing.get("drop_overlap", False))
-    if count := usable_pcs(traits, testing.get("pcs", PCS)):
-        with quiet():
-            return with_components(load_cohort(target.ds), traits, count)
-    return traits
-
-
-def usable_pcs(traits: Sequence[Trait], wanted: int) -> int:
-    if wanted < 0:
-        raise InputError(f"--pcs cannot be negative ({wanted}).")
-    return min(
-        wanted, *(len(trait.rows) // _SAMPLES_PER_PC for trait in traits if not trait.problem)
-    )
-
-
-def with_components(cohort: Cohort, traits: Sequence[Trait], count: int) -> list[Trait]:
-    from daskh2.protocols.preparation.components import cohort_components
-
-    found = cohort_components(cohort, count)
-    return checked(trait.adjusted_for(found.vectors, found.names) for trait in traits)
-
-
 def accuracy(name: str, column: Array, trait: Trait, prevalence: float | None) -> Accuracy:
     """Of a score that has a value, or NaN, for each of the trait's cohort."""
     if not trait.problem and np.isnan(column[trait.rows]).any():
@@ -228,14 +124,3 @@ def accuracy(name: str, column: Array, trait: Trait, prevalence: float | None) -
             liability_r2(r2, prevalence, trait.values.mean()) for r2 in observed
         )
     return record
-
-
-def _named_apart(sets: list[Weights]) -> list[Weights]:
-    """A name that is taken gets a number."""
-    seen = Counter(["FID", "IID"])
-
-    def unique(name: str) -> str:
-        seen[name] += 1
-        return name if seen[name] == 1 else unique(f"{name}_{seen[name]}")
-
-    return [replace(each, names=[*map(unique, each.names)]) for each in sets]

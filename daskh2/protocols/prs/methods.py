@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from daskh2.errors import InputError
 from daskh2.estimators.prs import chains
@@ -38,23 +38,21 @@ class Candidates:
 
 def clump_and_threshold(job: Job) -> Candidates:
     source, z = job.training.source, job.training.z
-    thresholds, r2 = (
-        sorted(set(job.settings.get("thresholds", THRESHOLDS))),
-        job.settings.get("clump_r2", 0.1),
-    )
-    passing = np.abs(z)[:, None] >= -ndtri(np.array(thresholds) / 2)
-    order = np.argsort(-np.abs(z), kind="stable")[: passing[:, -1].sum()]
+    thresholds = sorted(set(job.settings.get("thresholds", THRESHOLDS)))
+    r2 = job.details["clump_r2"] = job.settings.get("clump_r2", 0.1)
+    limits = np.array([-NormalDist().inv_cdf(max(p / 2, 5e-324)) for p in thresholds])
+    order = np.argsort(-np.abs(z), kind="stable")[: np.sum(np.abs(z) >= limits[-1])]
     claimant = source.clump(order, source.stops(job.window(Window(250))), r2)
-    index = claimant == np.arange(len(z))
-    if not index.any():
+    if not len(index := np.flatnonzero(claimant == np.arange(len(z)))):
         raise InputError(f"No variant of {job.training.gwas.path} has P below {thresholds[-1]:g}.")
-    passing &= index[:, None]
-    job.details["clump_r2"] = r2
+    passing = np.abs(z[index]) >= limits[:, None]
+    effects = np.zeros((len(limits), len(z)))
+    effects[:, index] = job.training.marginal[index] * passing
     return Candidates(
-        job.training.marginal[:, None] * passing,
+        effects.T,
         [f"p{threshold:g}" for threshold in thresholds],
         [{} for _ in thresholds],
-        promising(z[index], expected_signal(z)[index], passing[index]),
+        promising(z[index], expected_signal(z)[index], passing.T),
         "the accuracy expected from the GWAS's own Z scores",
         thresholds,
     )

@@ -70,8 +70,8 @@ class Score(ScoreRecord):
     n_variants: int
     """Those with a weight that is not zero."""
     n_used: int
-    mean: float
-    sd: float
+    mean: float = math.nan
+    sd: float = math.nan
     dropped_variants: dict[str, int]
     flags: list[str]
 

@@ -1,13 +1,14 @@
 """The cohort to be scored, in which variants count even if they do not vary."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 import xarray as xr
 
 from daskh2.errors import InputError, examples
+from daskh2.estimators.block_regression import Array
 from daskh2.io import dataset
 from daskh2.io.chromosomes import identities
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
@@ -16,14 +17,11 @@ from daskh2.io.sources import subset
 from daskh2.io.summary.alleles import Match, match_variants
 from daskh2.io.summary.sumstats import tally
 from daskh2.io.summary.weights import Weights
-from daskh2.io.variants import ALLELES, has
-from daskh2.kernels.products import Matrix
+from daskh2.io.variants import ALLELES, has, take
 from daskh2.protocols.cohort import sample_filters
 from daskh2.protocols.prs.records import Score
 from daskh2.protocols.variant_table import variant_table
 from daskh2.reductions.scores import weighted_dosages
-
-LEAST_OVERLAP = 0.5
 
 
 @dataclass(frozen=True)
@@ -70,72 +68,64 @@ class Target:
             own = _completed(own, named.reference_rows, variants[named.rows])
         return match_variants(variants, own, palindromic="auto", names=names)
 
-    def score(
-        self, sets: Sequence[Weights], least_overlap: float = LEAST_OVERLAP
-    ) -> tuple[Matrix, list[Score]]:
+    def score(self, sets: Sequence[Weights], least_overlap: float) -> tuple[Array, list[Score]]:
         """Samples by scores: the sum of weight times copies of the effect allele."""
         matches = [self.match(each.variants, each.source) for each in sets]
         wanted = np.zeros(len(self.variants), bool)
         for match in matches:
             wanted[match.reference_rows] = True
-        used = np.flatnonzero(wanted)
-        places = [np.searchsorted(used, match.reference_rows) for match in matches]
-        values = [_rows(each.values, match.rows) for each, match in zip(sets, matches)]
-        records = [self._account(*each, least_overlap) for each in zip(sets, matches, values)]
-        frequency = np.full(len(used), np.nan)
-        for each, match, at in zip(sets, matches, places):
-            if has(each.variants, "frequency"):
-                given = abs(match.swapped - each.variants["frequency"].to_numpy()[match.rows])
+        places, frequency = np.cumsum(wanted) - 1, np.full(wanted.sum(), np.nan)
+        parts, records = [], []
+        for weights, match in zip(sets, matches):
+            at, values = places[match.reference_rows], take(weights.values, match.rows)
+            parts.append((at, values, match.swapped))
+            records += self._account(weights, match, values, least_overlap)
+            if has(weights.variants, "frequency"):
+                given = abs(match.swapped - weights.variants["frequency"].to_numpy()[match.rows])
                 frequency[at] = np.where(np.isnan(frequency[at]), given, frequency[at])
-        signs = [1 - 2 * match.swapped.astype(np.int8) for match in matches]
-        parts = list(zip(places, values, signs))
-        scores = weighted_dosages(subset(self.ds, variants=used), frequency, parts)
-        flat = [record for group in records for record in group]
-        return scores, [
-            replace(record, mean=float(column.mean()), sd=float(column.std()))
-            for record, column in zip(flat, scores.T)
-        ]
+        scores = weighted_dosages(subset(self.ds, variants=wanted), frequency, parts)
+        for record, column in zip(records, scores.T):
+            record.mean, record.sd = float(column.mean()), float(column.std())
+        return scores, records
 
-    def _account(self, weights: Weights, match: Match, values: Matrix, least: float) -> list[Score]:
+    def _account(
+        self, weights: Weights, match: Match, values: pl.DataFrame, least: float
+    ) -> Iterator[Score]:
         """Refuse a score of which too few variants are left."""
-        dropped, records = {why: count for why, count in match.dropped.items() if count}, []
-        sizes = (np.count_nonzero(each, axis=0).tolist() for each in (weights.values, values))
-        for name, size, used in zip(weights.names, *sizes):
+        dropped = {why: count for why, count in match.dropped.items() if count}
+        sizes = _nonzero(weights.values)
+        counts = sizes if len(values) == len(weights.values) else _nonzero(values)
+        for name, size, used in zip(values.columns, sizes, counts):
             share = f"{self.name} has {used:,} of the {size:,} variants of {name}"
-            if used < least * size or not len(match.rows):
-                lost = weights.variants.select("variant_id", *ALLELES)[match.absent[:4]]
-                own = self.variants.select("variant_id", *ALLELES).head(4)
-                lost_names, own_names = (
-                    examples("{} {}/{}".format(*row) for row in table.fill_null("?").rows())
-                    for table in (lost, own)
-                )
+            if used < least * size or not len(values):
                 raise InputError(
                     f"{share} in {weights.source}, under --min-overlap {least:g}. It lacks "
-                    f"{lost_names or 'none'}, and has {own_names}. Dropped:{tally(dropped)}"
+                    f"{_examples(weights.variants[match.absent[:4]]) or 'none'}, and has "
+                    f"{_examples(self.variants[:4])}. Dropped:{tally(dropped)}"
                 )
-            records.append(
-                Score(
-                    score=name,
-                    n=self.ds.sizes["samples"],
-                    n_variants=size,
-                    n_used=used,
-                    mean=np.nan,
-                    sd=np.nan,
-                    dropped_variants=dropped,
-                    flags=[f"{share}, so it will predict less well than it should."]
-                    * (used < 0.9 * size),
-                )
+            flags = [f"{share}, so it will predict less well than it should."] * (used < 0.9 * size)
+            yield Score(
+                score=name,
+                n=self.ds.sizes["samples"],
+                n_variants=size,
+                n_used=used,
+                dropped_variants=dropped,
+                flags=flags,
             )
-        return records
 
 
-def score_table(samples: Samples, names: Sequence[str], scores: Matrix) -> pl.DataFrame:
+def score_table(samples: Samples, names: Sequence[str], scores: Array) -> pl.DataFrame:
     ids = pl.DataFrame({"FID": samples.family.tolist(), "IID": samples.individual.tolist()})
     return ids.hstack(pl.DataFrame(scores, list(names), orient="row"))
 
 
-def _rows(values: np.ndarray, rows: np.ndarray) -> Matrix:
-    return values if np.array_equal(rows, np.arange(len(values))) else values[rows]
+def _nonzero(values: pl.DataFrame) -> tuple[int, ...]:
+    return values.select((pl.all() != 0).sum()).row(0)
+
+
+def _examples(variants: pl.DataFrame) -> str:
+    rows = variants.select("variant_id", *ALLELES).fill_null("?").rows()
+    return examples("{} {}/{}".format(*row) for row in rows)
 
 
 def _completed(variants: pl.DataFrame, rows: np.ndarray, partners: pl.DataFrame) -> pl.DataFrame:

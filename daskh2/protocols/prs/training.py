@@ -1,29 +1,25 @@
 """A GWAS laid over a panel: the variants that agree with it, their LD, and what is expected of each."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from daskh2 import runtime
 from daskh2.band import Rows, starts_of
 from daskh2.errors import InputError, examples
 from daskh2.estimators import ldsc
+from daskh2.estimators.block_regression import Array
 from daskh2.estimators.score_regression import Design
 from daskh2.io.summary.alleles import align
 from daskh2.io.summary.sumstats import Sumstats, tally
-from daskh2.io.variants import ALLELES, LOCUS, has
-from daskh2.kernels.gibbs import Vector, taper
-from daskh2.kernels.products import Matrix
-from daskh2.messages import log
+from daskh2.io.variants import ALLELES, LOCUS, has, take
 from daskh2.model import Model
 from daskh2.protocols.cohort import Mask
 from daskh2.protocols.ld.ld_source import LDSource, Window
 from daskh2.protocols.prs.target import Target
 from daskh2.reductions.ld import weighted_sums
-from daskh2.reductions.scores import sign_votes
+from daskh2.reductions.scores import sign_votes, tapered_rows
 
 DESCRIBED = ("variant_id", *LOCUS, *ALLELES, "frequency")
 
@@ -43,9 +39,9 @@ class Regression(NamedTuple):
     """What LD score regression says of a trait."""
 
     h2: float
-    shares: Vector
+    shares: Array
     """Each variant's, relative to a mean of 1."""
-    ld_scores: Vector
+    ld_scores: Array
 
 
 @dataclass(frozen=True)
@@ -58,20 +54,20 @@ class Training:
     gwas: Sumstats
 
     @property
-    def scale(self) -> Vector:
+    def scale(self) -> Array:
         """What turns a standardised effect into one for a copy of the allele."""
         return self.gwas.variants["scale"].to_numpy()
 
     @property
-    def z(self) -> Vector:
+    def z(self) -> Array:
         return self.gwas.variants["z"].to_numpy()
 
     @property
-    def n(self) -> Vector:
+    def n(self) -> Array:
         return self.gwas.variants["n"].cast(pl.Float64).to_numpy(writable=True)
 
     @property
-    def marginal(self) -> Vector:
+    def marginal(self) -> Array:
         """Each variant's correlation with the trait."""
         return self.z / np.sqrt(self.n + self.z**2)
 
@@ -108,7 +104,7 @@ def lay_over(
     gwas = gwas.without({reason: mask[rows] for reason, mask in unwanted.items()})
     gwas.log_counts()
     source = source.take(gwas.variants["row"].to_numpy())
-    return Training(source, panel[gwas.variants["row"]], gwas)
+    return Training(source, take(panel, gwas.variants["row"].to_numpy()), gwas)
 
 
 def usual_window(source: LDSource) -> Window:
@@ -131,30 +127,18 @@ def usual_window(source: LDSource) -> Window:
 
 def ld_rows(source: LDSource, window: Window, tapered: bool, held: float) -> Rows:
     """The correlations within the window, without the diagonal, in two bytes each."""
-    stops, edges = source.stops(window), source.chromosome_edges
-    starts = starts_of(stops)
-    offsets = np.r_[0, np.cumsum(stops - starts)]
-    needed = 2 * offsets[-1] + 3 * np.diff(offsets[edges]).max() + _BYTES_PER_VARIANT * len(source)
-    job = f"LD within {window} of {len(source):,} variants"
-    runtime.require_memory(
-        held + needed, job, "use fewer variants (--extract) or a narrower window"
+    places = source.places(window.unit) / (window.size * (1000 if window.unit == "kb" else 1))
+    return tapered_rows(
+        source.correlations,
+        source.stops(window),
+        source.chromosome_edges,
+        places * tapered,
+        held + _BYTES_PER_VARIANT * len(source),
+        f"LD within {window} of {len(source):,} variants",
     )
-    log.info(f"Holding {job}: {runtime.format_size(2 * offsets[-1])}.")
-    values = np.empty(offsets[-1], np.int16)
-    for first, last in pairwise(edges):
-        part = source.take(np.arange(first, last))
-        rows = part.band(window, np.int16).symmetric()
-        if tapered:
-            taper(
-                rows,
-                part.places(window.unit) / (window.size * (1000 if window.unit == "kb" else 1)),
-            )
-        values[offsets[first] : offsets[last]] = rows.values
-    values[offsets[:-1] - starts + np.arange(len(source))] = 0
-    return Rows(starts, offsets, values, rows.scale)
 
 
-def expected_heritability(model: Model, source: LDSource) -> Matrix:
+def expected_heritability(model: Model, source: LDSource) -> Array:
     """The source's variants by the model's components, up to a factor for each component."""
     rows = source["row"]
     heterozygosity = 2 * source["maf"] * (1 - source["maf"])
@@ -163,9 +147,7 @@ def expected_heritability(model: Model, source: LDSource) -> Matrix:
     return columns[:, columns.any(axis=0)]
 
 
-def regressed(
-    source: LDSource, window: Window, z: Vector, n: Vector, expected: Matrix
-) -> Regression:
+def regressed(source: LDSource, window: Window, z: Array, n: Array, expected: Array) -> Regression:
     """However the components come out, a variant keeps a tenth of its share under equal ones."""
     bias, flat = 1 / (source.n_samples - 2), expected.sum(axis=1) / expected.mean(axis=0).sum()
     columns = np.column_stack([np.ones(len(z)), expected])
@@ -181,7 +163,7 @@ def regressed(
     return Regression(h2, shares / shares.mean(), ld_scores)
 
 
-def precision(training: Training, window: Window, ld_scores: Vector) -> Vector:
+def precision(training: Training, window: Window, ld_scores: Array) -> Array:
     """Each variant's N, lowered for the sampling error of the panel's LD.
 
     That error adds to x - R b a noise of covariance R h / n_panel, where h is the heritability
@@ -194,7 +176,7 @@ def precision(training: Training, window: Window, ld_scores: Vector) -> Vector:
     return 1 / (1 / n + nearby / source.n_samples)
 
 
-def _agreeing(gwas: Sumstats, frequency: Vector, deviation: Vector, n_panel: int) -> Sumstats:
+def _agreeing(gwas: Sumstats, frequency: Array, deviation: Array, n_panel: int) -> Sumstats:
     """Without the variants whose frequency or SD is far from the panel's; with their ``scale``.
 
     The statistics imply SD(genotype) = SD(trait) / sqrt(n se^2 + beta^2).

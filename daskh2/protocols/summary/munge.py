@@ -13,7 +13,7 @@ from daskh2.io.summary.alleles import allele_codes, is_palindromic, is_snp, matc
 from daskh2.io.summary.sumstats import Mask, Reading, Sumstats, read_sumstats
 from daskh2.io.table_writer import write_table
 from daskh2.io.tables import read_table
-from daskh2.io.variants import ALLELES, LOCUS, has, locus_names, variants_of
+from daskh2.io.variants import ALLELES, LOCUS, has, locus_names, take, variants_of
 from daskh2.messages import log
 from daskh2.provenance import recorded
 from daskh2.results import Results
@@ -181,7 +181,7 @@ def _listed(gwas: Sumstats, listed: pl.DataFrame, name: str) -> Sumstats:
     """The variants in the list, with their ``row`` in it. Alleles stay as they are."""
     match = match_variants(gwas.variants, listed, names=(gwas.path, name))
     variants = gwas.variants.select(pl.exclude(*LOCUS, *UNUSED_AFTER_FILTERS))
-    variants = variants[match.rows].with_columns(row=match.reference_rows)
+    variants = take(variants, match.rows).with_columns(row=match.reference_rows)
     return gwas.reduced_to(variants, match.dropped).flagged(*match.flags)
 
 
