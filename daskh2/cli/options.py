@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from daskh2.cli.startup import OWN_PROCESS, import_command
-from daskh2.io.atomic import check_writable
+from daskh2.io.atomic import check_distinct, check_writable
 from daskh2.provenance import Run
 from daskh2.report.text import print_result, write_json
 from daskh2.runtime import resources
@@ -55,7 +55,11 @@ def command(function: Callable[..., Any]) -> click.Command:
     ) -> None:
         for output in filter(None, (json, report, rest.get("out"))):
             check_writable(output)
-        _check_distinct(json, report, None if takes_prefix else rest.get("out"), rest)
+        outputs = {"--json": json, "--report": report, "--out": rest.get("out")}
+        if takes_prefix:
+            del outputs["--out"]
+        check_distinct(outputs, (value for name, value in rest.items() if name != "out"))
+        _check_json(json)
         if takes_prefix and (out := rest["out"] or "").endswith(("/", os.sep)):
             raise click.UsageError(f"--out starts the files' names, so add one, as in {out}result.")
         source = click.get_current_context().get_parameter_source
@@ -98,22 +102,8 @@ def command(function: Callable[..., Any]) -> click.Command:
     return made
 
 
-def _check_distinct(
-    json: str | None, report: str | None, out: str | None, options: dict[str, Any]
-) -> None:
-    """Refuse outputs that would replace an input or each other."""
-    outputs = {"--json": json, "--report": report, "--out": out}
-    taken = {
-        os.path.realpath(path): "the input"
-        for name, value in options.items()
-        for path in (value if isinstance(value, list | tuple) else [value])
-        if name != "out" and isinstance(path, str)
-    }
-    for flag, path in outputs.items():
-        role = taken.setdefault(os.path.realpath(path), flag) if path else flag
-        if role != flag and (role in outputs or Path(str(path)).is_file()):
-            raise click.UsageError(f"{flag} {path} would replace {role}; choose another name.")
-    # A prefix hides the names of its files, such as cohort.fam.
+def _check_json(json: str | None) -> None:
+    """A prefix hides the names of its files, such as cohort.fam, from `check_distinct`."""
     if json and Path(json).is_file() and not json.startswith("/dev/"):
         with Path(json).open("rb") as earlier:
             if earlier.read(1) not in b"[{":

@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -30,6 +30,19 @@ def check_writable(path: StrPath) -> None:
         folder = folder.parent
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{path} cannot be written: {folder} is not a writable folder.")
+
+
+def check_distinct(outputs: Mapping[str, StrPath | None], arguments: Iterable[object]) -> None:
+    """Refuse outputs, given by their flags, that would replace each other or a file among ``arguments``."""
+    taken = {
+        os.path.realpath(path): "the input"
+        for value in arguments
+        for path in (value if isinstance(value, list | tuple) else [value])
+        if isinstance(path, str | os.PathLike) and os.path.isfile(path)  # noqa: PTH113 - any text may be here
+    }
+    for flag, path in outputs.items():
+        if path and (role := taken.setdefault(os.path.realpath(path), flag)) != flag:
+            raise InputError(f"{flag} {path} would replace {role}; choose another name.")
 
 
 def require_disk(out: StrPath, folder: Path, size: float) -> None:

@@ -109,7 +109,7 @@ def trait_name(path: StrPath) -> str:
 
 def tally(dropped: Mapping[str, int]) -> str:
     """Counts by reason, a line each."""
-    return "".join(f"\n  {count:>10,}  {reason}" for reason, count in dropped.items())
+    return "".join(f"\n  {count:>10,}  {reason}" for reason, count in dropped.items() if count)
 
 
 def read_sumstats(path: StrPath, *, require_n: bool = True, **reading: Unpack[Reading]) -> Sumstats:
