@@ -98,7 +98,8 @@ def samples_of(table: Table, family: str | None, individual: str, unique: bool =
     families = table.cells[family].fill_null("0").to_list() if family else None
     samples = Samples.of(table.cells[individual].to_list(), families, source=table.path)
     first: dict[tuple[str, str], int] = {}
-    for row, key in enumerate(samples.pairs() if unique else ()):
+    may_repeat = table.cells[individual].n_unique() < len(samples)
+    for row, key in enumerate(samples.pairs() if unique and may_repeat else ()):
         if first.setdefault(key, row) != row:
             name = " ".join(key if family else key[1:])
             raise table.error(row, f"sample '{name}' is also on line {table.lines[first[key]]}")

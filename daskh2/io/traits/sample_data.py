@@ -29,6 +29,23 @@ class SampleTable:
     rows: NDArray[np.intp]
     """-1 for a sample that the table lacks."""
 
+    @classmethod
+    def of(
+        cls, table: Table, ids: tuple[str | None, str], role: str, stem: str, rows: NDArray[np.intp]
+    ) -> "SampleTable":
+        """With the columns beside ``ids`` as the values."""
+        columns = [column for column in table.columns if column not in ids]
+        if table.has_header and columns[:1] == [
+            "column 1"
+        ]:  # row numbers, as R and pandas write them
+            del columns[0]
+        if role == "pheno" and table.path.endswith(".fam") and not table.has_header:
+            del columns[:3]  # parents and sex
+        if not columns:
+            raise InputError(f"{table.path} has IDs but no column of values.")
+        names = columns if table.has_header else [f"{stem}{k + 1}" for k in range(len(columns))]
+        return cls(table, dict(zip(names, columns)), rows)
+
     def aligned(self, values: NDArray[np.floating]) -> NDArray[np.float64]:
         """One value per row of the table, in the cohort's order; NaN for absent samples."""
         return np.append(values, np.nan)[self.rows]
@@ -51,28 +68,22 @@ class SampleTable:
 def join_table(
     samples: Samples, data: SampleData, role: str, stem: str, unfiltered: Samples | None = None
 ) -> SampleTable:
-    """Join ``data``, the argument called ``role``, to ``samples``.
+    """Join ``data``, the argument called ``role``, to ``samples``, unless it is joined already.
 
     Columns without a header are called ``stem`` and a number. Data without IDs lie in the order of
     ``unfiltered``, the samples before any filter, or else in that of ``samples``.
     """
+    if isinstance(data, SampleTable):
+        return data
     everyone = unfiltered or samples
     known = set(everyone.individual)
     if isinstance(data, str | os.PathLike):
         table = read_table(data, header=lambda cells: _names_columns(cells, known))
     else:
         table = _as_table(data, role, stem, everyone)
-    family, individual = _id_columns(table, known)
-    columns = [column for column in table.columns if column not in (family, individual)]
-    if table.has_header and columns[:1] == ["column 1"]:  # row numbers, as R and pandas write them
-        del columns[0]
-    if role == "pheno" and table.path.endswith(".fam") and not table.has_header:
-        del columns[:3]  # parents and sex
-    if not columns:
-        raise InputError(f"{table.path} has IDs but no column of values.")
-    names = columns if table.has_header else [f"{stem}{k + 1}" for k in range(len(columns))]
-    rows = samples.match(samples_of(table, family, individual))
-    return SampleTable(table, dict(zip(names, columns)), rows)
+    ids = _id_columns(table, known)
+    rows = samples.match(samples_of(table, *ids))
+    return SampleTable.of(table, ids, role, stem, rows)
 
 
 def _names_columns(cells: Sequence[str], known: set[str]) -> bool:

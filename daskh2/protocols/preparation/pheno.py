@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError, examples
 from daskh2.estimators.outliers import deviations
 from daskh2.io.atomic import StrPath, check_writable
-from daskh2.io.samples import FAMILY_COLUMNS, INDIVIDUAL_COLUMNS, Samples, is_header, samples_of
 from daskh2.io.table_writer import write_table
-from daskh2.io.tables import MISSING, read_table
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, load_traits
-from daskh2.io.traits.sample_data import SampleData, join_table
+from daskh2.io.traits.sample_data import SampleData
+from daskh2.io.traits.standalone import read_standalone
 from daskh2.messages import log, quiet
 from daskh2.provenance import recorded
 from daskh2.results import Histogram, Results, histogram
+from daskh2.threads import in_threads
 
 _SKEWED = 2
+_SAMPLE_BYTES = 500
+"""For the steps of one trait, with its covariates."""
 
 
 @dataclass(kw_only=True)
@@ -95,34 +97,34 @@ def pheno(
         raise InputError(f"--outlier-sd must be positive, not {outlier_sd}.")
     if out is not None:
         _check_output(out, phenotypes, options.get("covar"), options.get("qcovar"))
-    samples = _samples_in(phenotypes)
+    samples, joined = read_standalone(phenotypes)
     options["mpheno"] = options.get("mpheno") or "all"
-    traits = with_covariates = load_traits(samples, phenotypes, **options)
-    joined = join_table(samples, phenotypes, "pheno", "trait")
+    traits = with_covariates = load_traits(samples, joined, **options)
     if any(trait.covariates for trait in traits):
         with quiet():
             alone: Any = options | {"covar": None, "qcovar": None}
-            traits = load_traits(samples, phenotypes, **alone)
-    result, columns = (
-        Phenotypes(),
-        {"FID": pl.Series(list(samples.family)), "IID": pl.Series(list(samples.individual))},
-    )
-    for trait, covaried in zip(traits, with_covariates):
-        result.append(summary := _summary(trait))
-        summary.spread = None if trait.problem else histogram(trait.values)
-        typed = joined.table.text(joined.columns[trait.name]).gather(joined.rows)
-        columns[trait.name] = (
-            typed if trait.problem else typed.set(pl.Series(np.isnan(trait.column)), None)
-        )
+            traits = load_traits(samples, joined, **alone)
+
+    def prepare(index: int) -> tuple[TraitSummary, pl.Series]:
+        trait, covaried = traits[index], with_covariates[index]
+        summary = _summary(trait)
         if summary.type == "quantitative":
             values = _prepared(covaried, summary, transform, outlier_sd, remove_outliers)
             if summary.steps:
-                columns[trait.name] = pl.Series(values, nan_to_null=True)
+                return summary, pl.Series(trait.name, values, nan_to_null=True)
         elif transform or covaried.covariates:
             summary.flags.append(f"{trait.name} is {summary.type}, so it is left as it was.")
-        for flag in summary.flags:
-            log.warning(flag)
-    result.table = pl.DataFrame(columns)
+        typed = joined.table.text(joined.columns[trait.name]).gather(joined.rows).alias(trait.name)
+        return summary, typed if trait.problem else typed.set(
+            pl.Series(np.isnan(trait.column)), None
+        )
+
+    summaries, columns = zip(*in_threads(prepare, range(len(traits)), _SAMPLE_BYTES * len(samples)))
+    result = Phenotypes(summaries)
+    for flag in (flag for summary in result for flag in summary.flags):
+        log.warning(flag)
+    ids = pl.DataFrame({"FID": samples.family.tolist(), "IID": samples.individual.tolist()})
+    result.table = ids.with_columns(columns)
     if out is not None:
         write_table(out, result.table)
         log.info(f"Wrote {out}.")
@@ -137,6 +139,7 @@ def _summary(trait: Trait) -> TraitSummary:
             trait=trait.name, type="unusable", flags=[f"{trait.name}: {trait.problem}."]
         )
     values = trait.values
+    centred = values - values.mean()
     return TraitSummary(
         trait=trait.name,
         type="binary" if trait.binary else "quantitative",
@@ -148,7 +151,8 @@ def _summary(trait: Trait) -> TraitSummary:
         minimum=values.min(),
         median=np.median(values),
         maximum=values.max(),
-        skewness=np.mean(((values - values.mean()) / values.std()) ** 3),
+        skewness=np.mean((centred / values.std()) ** 2 * centred) / values.std(),
+        spread=histogram(values),
         flags=list(trait.flags),
     )
 
@@ -197,40 +201,6 @@ def _residuals(trait: Trait) -> NDArray[np.float64]:
         basis, centred = trait.design().basis(), trait.values - trait.values.mean()
         column[trait.rows] = centred - basis @ (basis.T @ centred)
     return column
-
-
-def _samples_in(data: SampleData) -> Samples:
-    """The samples of a table that has no cohort to be compared with."""
-    if not isinstance(data, str | os.PathLike):
-        names = {
-            str(name).lstrip("#").upper(): name
-            for name in (data.columns if hasattr(data, "columns") else data)
-        }
-        family, individual = (
-            next((data[names[name]] for name in choices if name in names), None)
-            for choices in (FAMILY_COLUMNS, INDIVIDUAL_COLUMNS)
-        )
-        if individual is None:
-            raise InputError("The phenotypes need a column of IDs called IID.")
-        return Samples.of(
-            list(individual), None if family is None else list(family), source="pheno"
-        )
-    table = read_table(data, header=_is_header)
-    if named := table.find(*INDIVIDUAL_COLUMNS):
-        return samples_of(table, table.find(*FAMILY_COLUMNS), named)
-    first, *others = table.columns
-    if len(others) > 1:
-        second = table.text(others[0])
-        if not (second.has_nulls() or second.str.contains(r"^-?\d*\.\d+$").any()):
-            return samples_of(table, first, others[0])
-    return samples_of(table, None, first)
-
-
-def _is_header(cells: list[str]) -> bool:
-    values = pl.Series(cells).str.replace(",", ".").cast(pl.Float64, strict=False).is_not_null()
-    words = {cell.upper() for cell in cells if cell}
-    has_values = values.any() or words & {*MISSING, "CASE", "CONTROL"} or len(set(cells[:2])) < 2
-    return any(is_header([cell]) for cell in cells[:2]) or not has_values
 
 
 def _check_output(out: StrPath, *inputs: SampleData) -> None:
