@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError, examples
 from daskh2.io import chromosomes, dataset
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes.formats import Genotypes, open_genotypes
+from daskh2.io.genotypes.formats import Genotypes, open_for_analysis, open_genotypes
 from daskh2.io.genotypes.imputation import QUALITY
 from daskh2.io.samples import SampleList, Samples, choose_samples, drop
 from daskh2.io.sources import subset
@@ -101,7 +101,8 @@ def select(genotypes: Genotypes, **filters: Unpack[Filters]) -> xr.Dataset:
     allow_absent_chunks
         See `open_genotypes`.
     """
-    ds = _open(genotypes, filters)
+    check_filters(filters)
+    ds = open_genotypes(genotypes, allow_absent_chunks=filters.get("allow_absent_chunks", False))
     _, variants, samples = _load(ds, filters)
     return subset(ds, variants=variants, samples=samples)
 
@@ -148,7 +149,7 @@ def check_filters(filters: Filters) -> None:
 
 def _open(genotypes: Genotypes, filters: Filters) -> xr.Dataset:
     check_filters(filters)
-    return open_genotypes(genotypes, allow_absent_chunks=filters.get("allow_absent_chunks", False))
+    return open_for_analysis(genotypes, filters)
 
 
 def _load(

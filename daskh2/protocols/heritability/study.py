@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from daskh2.errors import InputError
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath
-from daskh2.io.genotypes.formats import Genotypes, open_genotypes
+from daskh2.io.genotypes.formats import Genotypes, open_for_analysis
 from daskh2.io.relatedness.kinship import Kinship, read_kinship
 from daskh2.io.resume import remembered
 from daskh2.io.samples import Samples
@@ -68,7 +68,7 @@ def open_study(
     trait_options = {
         key: options.pop(key) for key in TraitOptions.__annotations__ if key in options
     }
-    ds = open_genotypes(genotypes, allow_absent_chunks=options.get("allow_absent_chunks", False))
+    ds = open_for_analysis(genotypes, options)
     everyone = dataset.samples(ds)
     table = None if kinship is None else read_kinship(kinship)
     chosen = sample_filters(everyone, cast(Filters, options))

@@ -202,7 +202,7 @@ class LDSource(VariantList):
 
 def unfiltered_variants(genotypes: Genotypes) -> pl.DataFrame:
     """Every variant, in the order in which the genotypes hold them."""
-    return variant_table(open_genotypes(genotypes, allow_absent_chunks=True))
+    return variant_table(open_genotypes(genotypes, allow_absent_chunks=True, every_field=False))
 
 
 def _genome_order(variants: pl.DataFrame) -> Index:

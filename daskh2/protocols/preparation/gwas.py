@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from daskh2 import runtime
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, atomic, check_writable
-from daskh2.io.genotypes.formats import Genotypes, open_genotypes
+from daskh2.io.genotypes.formats import Genotypes, open_for_analysis
 from daskh2.io.samples import choose_samples
 from daskh2.io.sources import subset
 from daskh2.io.summary.fastgwa import fastgwa_paths, fastgwa_table, write_fastgwa
@@ -131,7 +131,7 @@ def analysed_samples(
     genotypes: Genotypes, pheno: SampleData, filters: Filters, options: TraitOptions
 ) -> tuple[xr.Dataset, list[Trait]]:
     """The genotypes and traits of the samples that have any trait. Uses up the sample filters."""
-    ds = open_genotypes(genotypes, allow_absent_chunks=filters.get("allow_absent_chunks", False))
+    ds = open_for_analysis(genotypes, filters)
     samples = dataset.samples(ds)
     chosen = choose_samples(samples, filters.pop("keep", None), filters.pop("remove", None))
     traits = load_traits(samples, pheno, chosen=chosen, **options)

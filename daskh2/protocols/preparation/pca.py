@@ -114,7 +114,9 @@ def project(
                 f"{out}.eigenvec belongs to a PCA, and would be lost. Choose another --out."
             )
     variants, columns = read_loadings(loadings)
-    ds = dataset.for_analysis(open_genotypes(genotypes, allow_absent_chunks=allow_absent_chunks))
+    ds = dataset.for_analysis(
+        open_genotypes(genotypes, allow_absent_chunks=allow_absent_chunks, every_field=False)
+    )
     ds = subset(ds, samples=choose_samples(dataset.samples(ds), keep, remove)[0])
     ds, rows, swapped = _shared_variants(variants, subset(ds, variants=~dataset.multiallelic(ds)))
     frequency, weights = variants["frequency"].to_numpy(), columns.to_numpy()

@@ -13,7 +13,7 @@ from daskh2.estimators.prs.accuracy import Array, Baseline
 from daskh2.estimators.prs.evidence import Individuals
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, check_writable
-from daskh2.io.genotypes.formats import Genotypes, open_genotypes
+from daskh2.io.genotypes.formats import Genotypes, open_for_analysis
 from daskh2.io.samples import choose_samples
 from daskh2.io.sources import subset
 from daskh2.io.table_writer import write_table
@@ -164,7 +164,7 @@ def bayesr(
 def _study(genotypes: Genotypes, pheno: SampleData, pcs: int, options: Any) -> tuple[Cohort, Trait]:
     """The genotypes of the samples that have the trait."""
     reading = {name: options.pop(name) for name in TraitOptions.__annotations__ if name in options}
-    ds = open_genotypes(genotypes, allow_absent_chunks=options.get("allow_absent_chunks", False))
+    ds = open_for_analysis(genotypes, options)
     samples = dataset.samples(ds)
     chosen = choose_samples(samples, options.pop("keep", None), options.pop("remove", None))
     traits = load_traits(samples, pheno, chosen=chosen, **reading)

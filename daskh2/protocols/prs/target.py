@@ -40,7 +40,7 @@ class Target:
         allow_absent_chunks: bool = False,
     ) -> "Target":
         ds = dataset.for_analysis(
-            open_genotypes(genotypes, allow_absent_chunks=allow_absent_chunks)
+            open_genotypes(genotypes, allow_absent_chunks=allow_absent_chunks, every_field=False)
         )
         everyone = dataset.samples(ds)
         chosen, _ = sample_filters(everyone, {"keep": keep, "remove": remove})
