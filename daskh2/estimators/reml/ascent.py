@@ -4,7 +4,7 @@ Nothing here knows the model. Scale its parameters so that they are at most abou
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -27,6 +27,8 @@ class Point:
     information: Array
     noise: float
     """How far rounding may have moved ``value``."""
+    rough: bool = field(default=False, kw_only=True)
+    """Whether ``score`` is a close estimate, which shows the way but not the very maximum."""
 
 
 P = TypeVar("P", bound=Point)
@@ -52,6 +54,7 @@ def maximise(
     *,
     tolerance: float = 1e-7,
     value_tolerance: float = 0,
+    roughly: bool = False,
     normal: Array | None = None,
     most_steps: int = MOST_STEPS,
 ) -> Summit[P]:
@@ -63,6 +66,8 @@ def maximise(
         Stop when the parameters, and their sum, are estimated to be this close to the maximum.
     value_tolerance
         Stop also when the next step promises less than this, for when only the value is wanted.
+    roughly
+        Let a rough point be the last.
     normal
         Stay where ``normal @ parameters`` is 0. ``start`` may lie elsewhere.
     """
@@ -74,7 +79,8 @@ def maximise(
         size = max(np.abs(step).max(), abs(step.sum()))
         rate = np.clip(size / previous, 0.2, 0.9) if steps else 0.9
         close = size * rate / (1 - rate) <= tolerance
-        if close or (on_track and value - point.value < value_tolerance):
+        close |= on_track and value - point.value < value_tolerance
+        if close and (roughly or not point.rough):
             return Summit(point, target, value, True, steps)
         found = None
         for halvings in range(_MOST_HALVINGS if steps < most_steps else 0):
@@ -140,7 +146,7 @@ def _curvature(history: list[P]) -> Array:
         step, change = after.parameters - before.parameters, before.score - after.score
         away = history[-1].parameters - before.parameters
         expected = curvature @ step
-        nearby = away @ curvature @ away < 1
+        nearby = away @ curvature @ away < 1 and before.rough == after.rough
         if nearby and 0.02 * (step @ expected) < step @ change < 50 * (step @ expected):
             curvature = curvature + np.outer(change, change) / (step @ change)
             curvature -= np.outer(expected, expected) / (step @ expected)

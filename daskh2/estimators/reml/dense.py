@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from scipy.linalg import get_blas_funcs, get_lapack_funcs
+from scipy.linalg import eigh_tridiagonal, get_blas_funcs, get_lapack_funcs
 from scipy.linalg.blas import dgemm
 
 from daskh2.errors import InputError
@@ -124,6 +124,10 @@ class Square:
     def subtract_outer(self, block: Array) -> None:
         self._blas("syr2k")(-0.5, block.T, block.T, 1, self.lower.T, overwrite_c=True)
 
+    def become_outer(self, left: Array, right: Array) -> None:
+        """Become the mean over rows of their outer products, made symmetric."""
+        self._blas("syr2k")(0.5 / len(left), left.T, right.T, 0, self.lower.T, overwrite_c=True)
+
     def factor_plus_identity(self) -> float | None:
         """Become the Cholesky factor of I + A. Returns log det, or None if there is no factor."""
         np.einsum("ii->i", self.lower)[:] += 1
@@ -157,6 +161,22 @@ class Square:
                 u[j, j] = syrk(1, u[j, k], 1, u[j, j])
                 for i in self._tiles[:place]:
                     u[i, j] = gemm(1, u[i, k], u[j, k], 1, u[i, j], trans_b=True)
+
+    def diagonalise(self, block: NDArray[np.floating]) -> tuple[Array, Array]:
+        """The eigenvalues, and each row of ``block`` in the eigenvectors. The matrix is used up.
+
+        Only those of the tridiagonal form are made, which nearly halves the work.
+        """
+        n, lapack = len(self.lower), self._lapack
+        u, diagonal, beside, tau, _ = lapack("sytrd")(self.lower.T, lwork=64 * n, overwrite_a=True)
+        # Read backwards, the reflectors lie as those of a QR factorisation do.
+        columns, reflectors = block.T.astype(u.dtype), u[-2::-1, :0:-1]
+        work = 64 * (len(block) + 65)
+        columns[-2::-1] = lapack("ormqr")("L", "T", reflectors, tau[::-1], columns[-2::-1], work)[0]
+        values, vectors = eigh_tridiagonal(diagonal, beside, lapack_driver="stevd")
+        return values.astype(float), self._blas("gemm")(1, columns, vectors, trans_a=True).astype(
+            float
+        )
 
     def trace_of_inverse(self) -> float:
         """After factoring, the trace of the inverse, at half the cost of the inverse."""

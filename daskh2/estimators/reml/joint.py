@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from scipy.linalg import block_diag, eigh
+from scipy.linalg import block_diag
 
 from daskh2.errors import InputError
 from daskh2.estimators.reml.ascent import Array, Point
@@ -117,17 +117,16 @@ class Rotated:
         square = Square(study.n, dtype)
         stack.combine(np.ones(1), square.lower, shift=-1)
         square.project(study.shared)  # along fixed effects K may be anything; 1 is safe
-        nodes, vectors = eigh(
-            square.lower.T, lower=False, overwrite_a=True, check_finite=False, driver="evd"
-        )
-        rotated = []
+        blocks = []
         for places, problem in zip(study.places, study.problems):
-            known = np.zeros((1 + len(problem.basis), study.n), dtype)
-            known[:, places] = np.vstack([problem.y, problem.basis])
-            missing = np.setdiff1d(np.arange(study.n), places)
-            rotated.append(np.vstack([known @ vectors, vectors[missing]], dtype=float))
+            missing, known = np.setdiff1d(np.arange(study.n), places), 1 + len(problem.basis)
+            blocks.append(block := np.zeros((known + len(missing), study.n), dtype))
+            block[:known, places] = np.vstack([problem.y, problem.basis])
+            block[known + np.arange(len(missing)), missing] = 1
+        nodes, whole = square.diagonalise(np.vstack(blocks))
+        rotated = [whole[at] for at in _spans(blocks)]
         return cls(
-            np.array([1 + nodes.astype(float), np.ones(study.n)]),
+            np.array([1 + nodes, np.ones(study.n)]),
             np.array([rows[0] for rows in rotated]),
             [rows[1:] for rows in rotated],
             10 * float(np.finfo(dtype).eps) * (math.sqrt(study.n) + float(nodes[-1])),
@@ -218,6 +217,7 @@ class Stacked:
             point.information[:-1, :-1],
             point.noise,
             point.score_noise,
+            rough=point.rough,
         )
 
     def combine(self, weights: Array, out: NDArray[np.floating], shift: float = 0) -> None:

@@ -51,6 +51,7 @@ class Profile:
             self.bounded,
             normal=self.above - ratio * self.below,
             value_tolerance=self.slack,
+            roughly=True,
             most_steps=20,
         )
 

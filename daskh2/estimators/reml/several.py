@@ -1,13 +1,14 @@
-"""Exact REML with any number of GRMs, by factorising and inverting V at each step."""
+"""Exact REML with any number of GRMs, by factorising V at each step."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from daskh2.estimators.implicit import Probing
 from daskh2.estimators.reml.ascent import Array, Likelihood, Point, Summit, maximise
 from daskh2.estimators.reml.dense import GrmStack, Square, multiply
 from daskh2.estimators.reml.problem import (
@@ -19,6 +20,10 @@ from daskh2.estimators.reml.problem import (
     shares_of,
 )
 from daskh2.estimators.reml.profile import Profile
+
+_PROBES = 128
+_LONG_STEP = 0.5
+"""In standard errors."""
 
 
 class Matrices(Protocol):
@@ -43,10 +48,21 @@ class DensePoint(Point):
     score_noise: float
 
 
+class _Anchor(NamedTuple):
+    """The last point at which V was inverted."""
+
+    traces: Array
+    solved: Array
+    """P times each probe."""
+
+
 class DenseLikelihood:
     """With P the inverse of V off the fixed effects, and the identity as the last K:
 
     score[c] = (y'P K[c] P y - tr(P K[c])) / 2, information[c, d] = y'P K[c] P K[d] P y / 2.
+
+    Only the traces need P itself, which is two thirds of the work. So in float32, after a long step,
+    random probes estimate how far they have moved since they were last known, and the point is rough.
     """
 
     def __init__(
@@ -59,6 +75,10 @@ class DenseLikelihood:
     ) -> None:
         self._stack, self._problem, self._y = stack, problem, problem.y[trait]
         self._square, self._tick = Square(stack.n, dtype), tick
+        count = _PROBES * (np.dtype(dtype) == np.float32)
+        self._probes = problem.residual(Probing().draw(range(count), stack.n))
+        self._anchor: _Anchor | None = None
+        self._last = np.zeros(1)
 
     def __call__(self, theta: Array) -> DensePoint | None:
         self._tick()
@@ -77,21 +97,25 @@ class DenseLikelihood:
         square, problem, dtype = self._square, self._problem, self._square.lower.dtype
         py = problem.residual(square.solve(self._y[None])[0])
         variates = problem.residual(np.vstack([self._stack.times(py, dtype), py]))
-        solved, solved_between = np.split(
-            square.solve(np.vstack([variates, between])), [len(theta)]
-        )
-        if invert:
-            square.invert()
-        square.subtract_outer(problem.basis)
-        trace = square.lower.diagonal().sum(dtype=float)
-        information = multiply(variates, solved.T)
+        block = square.solve(np.vstack([variates, between, self._probes]))
+        solved, solved_between, probed = np.split(block, np.cumsum([len(theta), len(between)]))
+        information, step, self._last = multiply(variates, solved.T), theta - self._last, theta
+        far = invert and len(probed) and step @ information @ step > 2 * _LONG_STEP**2
+        if anchor := self._anchor if far else None:
+            square.become_outer(probed - anchor.solved, self._probes)
+            traces = anchor.traces + self._traces()
+        else:
+            if invert:
+                square.invert()
+            square.subtract_outer(problem.basis)
+            self._anchor = _Anchor(traces := self._traces(), probed)
         # Rounding errors add like a random walk, and grow with the size of P.
-        growth = max(1, trace / len(py) * theta.sum())
+        growth = max(1, traces[-1] / len(py) * theta.sum())
         noise = 10 * float(np.finfo(dtype).eps) * math.sqrt(len(py)) * growth
         return DensePoint(
             parameters=theta,
             value=-(log_det + self._y @ py) / 2,
-            score=(multiply(variates, py) - np.append(self._stack.traces(square.lower), trace)) / 2,
+            score=(multiply(variates, py) - traces) / 2,
             information=(information + information.T) / 4,
             noise=100 * noise,
             py=py,
@@ -99,7 +123,12 @@ class DenseLikelihood:
             effects=-multiply(between, py),
             effect_covariance=np.eye(len(within)) + within - multiply(between, solved_between.T),
             score_noise=noise * growth,
+            rough=bool(anchor),
         )
+
+    def _traces(self) -> Array:
+        lower = self._square.lower
+        return np.append(self._stack.traces(lower), lower.diagonal().sum(dtype=float))
 
 
 def by_steps(
@@ -111,17 +140,17 @@ def by_steps(
     tick: Callable[[], object],
 ) -> Solution | None:
     """One trait's solution, or None if float32 was asked for and is not accurate enough."""
-    rough = np.dtype(dtype) == np.float32
+    single = np.dtype(dtype) == np.float32
     likelihood = DenseLikelihood(stack, problem, trait, dtype, tick)
     bounded = np.full(len(stack.grms) + 1, request.constrained)
     # The first step from V = I is a moment estimate, and costs no factorisation.
     null = likelihood(np.append(np.zeros(len(stack.grms)), 1))
     assert null is not None
-    summit = maximise(likelihood, null, bounded, tolerance=2 * H2_TOLERANCE if rough else 1e-7)
+    summit = maximise(likelihood, null, bounded, tolerance=2 * H2_TOLERANCE if single else 1e-7)
     point = summit.point
     covariance, above = invert_information(point.information)[0], np.append(request.counted, 0.0)
     moved = point.score_noise * np.linalg.norm(np.vstack([covariance, above @ covariance]), axis=1)
-    if rough and not (summit.converged and moved.max() < H2_TOLERANCE):
+    if single and not (summit.converged and moved.max() < H2_TOLERANCE):
         return None
     py = point.py + (summit.parameters - point.parameters) @ point.py_slopes
     return solution_at(
@@ -130,7 +159,7 @@ def by_steps(
         null,
         request,
         problem.freedom,
-        slack=0.05 if rough else 1e-3,
+        slack=0.05 if single else 1e-3,
         effects=point.effects,
         effect_covariance=point.effect_covariance,
         py=py if request.py else None,
@@ -155,14 +184,14 @@ def solution_at(
     profile = Profile(likelihood, summit, bounded, above, below, slack, request.inflation(freedom))
     usable, null_value = summit.converged and identified, math.nan
     interval, curve = (math.nan, math.nan), None
-    if usable and tested:
-        null_value = _null_value(profile, null, request)
     if usable and (request.interval or request.curve):
         share_covariance = shares_of(summit.parameters, covariance)[1]
         se = math.sqrt(above[:-1] @ share_covariance @ above[:-1])
         limits = (0.0, 1.0) if request.constrained else (-math.inf, math.inf)
         interval = profile.interval(se, limits)
         curve = _curve(profile, se, limits) if request.curve else None
+    if usable and tested:
+        null_value = _null_value(profile, null, request)
     return Solution(
         parameters=summit.parameters,
         value=summit.value,

@@ -112,8 +112,12 @@ def climb(
     start: Array,
     normal: Array | None = None,
     most_steps: int = 100,
+    roughly: bool = False,
 ) -> Summit[StructuredPoint] | None:
-    """The maximum above ``start``, or None if that lies outside the likelihood's domain."""
+    """The maximum above ``start``, or None if that lies outside the likelihood's domain.
+
+    ``roughly`` is for a test, which needs the value only as well as rounding lets it be known.
+    """
 
     def theta(x: Array) -> Array:
         return packed(structure.covariances(x))
@@ -127,7 +131,7 @@ def climb(
         values, vectors = np.linalg.eigh(slopes @ point.information @ slopes.T - bend)
         information = vectors * np.abs(values) @ vectors.T
         return StructuredPoint(
-            x, point.value, slopes @ point.score, information, point.noise, point
+            x, point.value, slopes @ point.score, information, point.noise, point, rough=point.rough
         )
 
     if (first := chained(start)) is None:
@@ -138,7 +142,8 @@ def climb(
         first,
         structure.bounded,
         normal=normal,
-        value_tolerance=enough,
+        value_tolerance=max(enough, roughly * first.noise),
+        roughly=roughly,
         most_steps=most_steps,
     )
 

@@ -222,7 +222,12 @@ def _test(record: Bivariate, fit: JointFit) -> None:
     else:
         normal = np.append(np.tile([0.0, 1, 0], components - 1), [0, 0, 0])
         null = structures.climb(
-            fit.likelihood, structures.free(components, 2), fit.summit.point.parameters, normal, 20
+            fit.likelihood,
+            structures.free(components, 2),
+            fit.summit.point.parameters,
+            normal,
+            20,
+            roughly=True,
         )
     if not null.converged:
         record.flags.append("The likelihood at rg = 0 has no maximum, so there is no test.")
