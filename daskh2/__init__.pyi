@@ -3,6 +3,7 @@ from .demonstration import demo as demo
 from .errors import InputError as InputError
 from .io.genotypes.formats import open_genotypes as open_genotypes
 from .io.summary.sumstats import read_sumstats as read_sumstats
+from .loci.blocks import ld_blocks as ld_blocks
 from .loci.cojo import cojo as cojo
 from .loci.coloc import coloc as coloc
 from .loci.coloc import pleiotropy as pleiotropy
@@ -10,7 +11,6 @@ from .loci.estimators.gene_tests import score_tests as score_tests
 from .loci.finemap import finemap as finemap
 from .loci.gene_test import gene_test as gene_test
 from .loci.impute import impute as impute
-from .loci.local import ld_blocks as ld_blocks
 from .loci.local import local_h2 as local_h2
 from .loci.meta import meta as meta
 from .loci.mr import mr as mr

@@ -6,8 +6,8 @@ from reference import COHORT, DATA, bed_dosages, dataset_of
 from scipy import stats
 
 import daskh2
+from daskh2.kernels.mixtures import mixture_tail
 from daskh2.loci.estimators.expression import heidi, twas
-from daskh2.loci.estimators.mixtures import mixture_tail
 from daskh2.loci.estimators.scores import NullModel
 
 FOLDER = DATA / "summary"

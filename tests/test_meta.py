@@ -182,7 +182,7 @@ def test_estimated_overlap_calibrates_the_null(tmp_path):
     paths = written(tmp_path, [pl.DataFrame(described | {"BETA": own}) for own in z])
     assert daskh2.meta(paths)[0].lambda_gc > 1.35
     for overlap in ("estimate", correlation):
-        found = daskh2.meta(paths, overlap=overlap).variants
+        found = daskh2.meta(paths, z_correlation=overlap).variants
         assert max(stats.kstest(found[name], "uniform").statistic for name in ("p", "p_q")) < 0.015
 
 
@@ -194,11 +194,11 @@ def test_refusals_and_cautions(run, tmp_path):
     run("meta", *apart, *out, fails="No variant is in two")
     run("meta", *apart, "--out", apart[0], fails="would replace the input")
     (tmp_path / "overlap").write_text("1 1\n1 1\n")
-    run("meta", *STUDIES[:2], *out, "--overlap", tmp_path / "overlap", fails="singular")
-    run("meta", *STUDIES[:2], *out, "--overlap", "estimate", fails="too few variants")
+    run("meta", *STUDIES[:2], *out, "--z-correlation", tmp_path / "overlap", fails="singular")
+    run("meta", *STUDIES[:2], *out, "--z-correlation", "estimate", fails="too few variants")
     assert not (tmp_path / "out.tsv").exists()
     scaled = written(tmp_path, [table, table.with_columns(pl.col("BETA", "SE") * 10)])
-    assert "--weights n" in daskh2.meta(scaled)[0].flags[0]
+    assert "--weight-by n" in daskh2.meta(scaled)[0].flags[0]
 
 
 def test_plots(combined):

@@ -51,7 +51,7 @@ JOBS = {
         "regions.bed set.txt genes.txt g.bim"
     ),
     f"local-h2 a.txt {PANEL} --eigenvalues 5 --out out/x": "a.txt",
-    "meta a.txt b.txt --overlap overlap.txt --out out/x": "overlap.txt",
+    "meta a.txt b.txt --z-correlation overlap.txt --out out/x": "overlap.txt",
     "meta a.txt b.txt --re2 --out out/x": "b.txt",
     f"mr a.txt b.txt {PANEL} --instruments leads.txt --out out/x": "a.txt b.txt",
     "munge a.txt --merge-alleles alleles.txt --out out/x": "a.txt alleles.txt",

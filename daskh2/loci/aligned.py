@@ -1,7 +1,10 @@
 """Summary statistics laid over the variants of a panel."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from operator import itemgetter
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -9,12 +12,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
+from daskh2.estimators.block_regression import Array
 from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.alleles import align
 from daskh2.io.summary.sumstats import Reading, Sumstats, read_sumstats
 from daskh2.io.variants import ALLELES, LOCUS, has
-from daskh2.loci.estimators.agreement import Floats, disagreements
+from daskh2.keywords import check_keywords, split_keywords
+from daskh2.loci.estimators.agreement import disagreements
 from daskh2.loci.tasks import LD, Failure, Locus, run_loci
 from daskh2.messages import log
 from daskh2.protocols.cohort import Filters
@@ -22,15 +27,16 @@ from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource
 
 Paths = StrPath | Sequence[StrPath]
-Variants = Literal["shared", "any", "panel"]
+Variants = Literal["agreeing", "shared", "panel"]
 
 DESCRIBED = ("variant_id", *LOCUS, *ALLELES)
 FLIPPED, OUTLYING = "sign disagrees with LD", "Z disagrees with LD"
 
-_NUMBERS = ("z", "beta", "se", "n", "frequency")
+_NUMBERS = ("z", "se", "n", "frequency")
 _FREQUENCY_GAP = 0.2
 _LEAST_SUSPECT_Z = 3.5
 _CHECK_FLANK = 64
+_place = itemgetter(*LOCUS)
 
 
 class Inputs(Reading, Filters, total=False):
@@ -44,15 +50,15 @@ class Aligned:
     source: LDSource
     studies: list[Sumstats]
     """Their paths, traits, flags and kinds of sample size; their variants are in ``columns``."""
-    columns: dict[str, Floats]
-    """``z``, ``beta``, ``se``, ``n`` and ``frequency`` as studies by variants; NaN if absent."""
+    columns: dict[str, Array]
+    """``z``, ``se``, ``n`` and ``frequency`` as studies by variants; NaN if absent."""
     disagreeing: list[dict[str, Any]] = field(default_factory=list)
     """What `checked` found: ``trait``, ``variant_id``, its place, ``z``, ``expected_z``, ``ld_check``."""
 
     def __len__(self) -> int:
         return len(self.source)
 
-    def __getitem__(self, column: str) -> Floats:
+    def __getitem__(self, column: str) -> Array:
         return self.columns[column]
 
     @property
@@ -69,45 +75,43 @@ class Aligned:
         columns = {name: values[study : study + 1] for name, values in self.columns.items()}
         return replace(self, studies=[self.studies[study]], columns=columns)
 
-    def disagreeing_in(self, locus: Locus) -> list[dict[str, Any]]:
-        return [
-            found
-            for found in self.disagreeing
-            if found["chromosome"] == locus.chromosome
-            and locus.start <= found["position"] <= locus.end
-        ]
+    def disagreeing_in(self, chromosome: str, start: float, end: float) -> list[dict[str, Any]]:
+        ordered = self._disagreeing_in_order
+        first = bisect_left(ordered, (chromosome, start), key=_place)
+        return ordered[first : bisect_right(ordered, (chromosome, end), key=_place)]
+
+    @cached_property
+    def _disagreeing_in_order(self) -> list[dict[str, Any]]:
+        return sorted(self.disagreeing, key=_place)
 
     def shared(self) -> "Aligned":
         """The studies at the variants that all of them have."""
         if not len(everywhere := np.flatnonzero(self.present.all(axis=0))):
             paths = " and ".join(study.path for study in self.studies)
             raise InputError(f"No variant of {self.source.name} is in all of {paths}.")
-        return self.take(everywhere)
+        return self if len(everywhere) == len(self) else self.take(everywhere)
 
     def checked(self, mend_signs: bool = False) -> "Aligned":
         """The studies with NaN for each Z score that disagrees with the panel's LD.
 
         With ``mend_signs``, those that need only the other sign are given it.
         """
-        columns, found = {name: values.copy() for name, values in self.columns.items()}, []
+        z, found = self["z"].copy(), []
         for index, study in enumerate(self.studies):
-            ids, trait = [], study.trait
-            for row, expected, flipped in self._disagreements(index):
-                ids.append(self.source["variant_id"][row])
-                about = {"trait": trait} | {name: self.source[name][row] for name in DESCRIBED[:3]}
-                about["z"] = float(self["z"][index, row])
-                verdict = FLIPPED if flipped else OUTLYING
-                found.append(about | {"expected_z": expected, "ld_check": verdict})
-                for name in ("z", "beta"):
-                    columns[name][index, row] *= -1 if flipped and mend_signs else np.nan
-            if ids:
+            wrong = self._disagreements(index)
+            described = self.source.table(*DESCRIBED[:3])[[row for row, *_ in wrong]]
+            for (row, expected, flipped), about in zip(wrong, described.to_dicts()):
+                verdict = {"expected_z": expected, "ld_check": FLIPPED if flipped else OUTLYING}
+                found.append({"trait": study.trait, **about, "z": float(z[index, row]), **verdict})
+                z[index, row] *= -1 if flipped and mend_signs else np.nan
+            if ids := described["variant_id"].to_list():
                 fate = "are left out" + ", unless the other sign agrees" * mend_signs
                 log.warning(
                     f"{study.path}: {len(ids):,} Z scores disagree with the LD of "
                     f"{self.source.name} and {fate}: {examples(ids, 10)}. Check their alleles "
                     "and sample sizes, and that the panel has the ancestry of the GWAS."
                 )
-        return replace(self, columns=columns, disagreeing=found)
+        return replace(self, columns=self.columns | {"z": z}, disagreeing=found)
 
     def _disagreements(self, study: int) -> list[tuple[int, float, bool]]:
         """Each variant is judged in the middle half of a window, if that holds any signal."""
@@ -116,9 +120,10 @@ class Aligned:
         windows, middles = [], []
         present = np.flatnonzero(~np.isnan(z))
         for rows in np.split(present, np.searchsorted(present, self.source.chromosome_edges[1:-1])):
-            for start in range(0, len(rows), 2 * flank):
-                around = rows[max(start - flank, 0) : start + 3 * flank]
-                if np.abs(z[around]).max() > _LEAST_SUSPECT_Z:
+            later = (np.flatnonzero(np.abs(z[rows]) > _LEAST_SUSPECT_Z) + flank) // (2 * flank)
+            for start in 2 * flank * np.union1d(later - 1, later):
+                if 0 <= start < len(rows):
+                    around = rows[max(start - flank, 0) : start + 3 * flank]
                     windows.append(Locus.of(self.source, around))
                     middles.append(rows[start : start + 2 * flank])
         verdicts = run_loci(
@@ -129,7 +134,7 @@ class Aligned:
             copies=4,
         )
         return [
-            (window.rows[variant], expected, flipped)
+            (int(window.rows[variant]), expected, flipped)
             for window, middle, found in zip(windows, middles, verdicts)
             if not isinstance(found, Failure)
             for variant, expected, flipped in found
@@ -141,26 +146,27 @@ def load_aligned(
     sumstats: Paths,
     panel: Genotypes,
     *,
-    variants: Variants = "shared",
+    variants: Variants = "agreeing",
     require_n: bool = True,
+    ld_check: bool = False,
+    mend_signs: bool = False,
     **inputs: Unpack[Inputs],
 ) -> Aligned:
     """Read GWAS files and align them to a panel.
 
-    ``variants`` keeps those of the panel that all files have, that any has, or all of the panel's.
+    ``variants`` keeps all of the panel's, those that the files share, or just those that agree with LD.
+    For ``ld_check`` and ``mend_signs`` see `Aligned.checked`.
     ``n``, ``cases`` and ``controls`` may be lists, with a value or None for each file.
     """
     reading, filters = split_inputs(inputs)
     studies = read_studies(sumstats, require_n, reading)
-    return lay_over(studies, open_ld(panel, **filters), variants)
+    return lay_over(studies, open_ld(panel, **filters), variants, ld_check, mend_signs)
 
 
 def split_inputs(inputs: Inputs) -> tuple[Any, Any]:
     """The keywords for `read_sumstats`, and those for `open_ld`."""
-    if unknown := inputs.keys() - Inputs.__annotations__.keys():
-        raise TypeError(f"Unexpected keyword argument '{min(unknown)}'.")
-    reading = {name: value for name, value in inputs.items() if name in Reading.__annotations__}
-    return reading, {name: value for name, value in inputs.items() if name not in reading}
+    check_keywords(inputs, Inputs)
+    return split_keywords(inputs, Reading)
 
 
 def read_studies(sumstats: Paths, require_n: bool, reading: dict[str, Any]) -> list[Sumstats]:
@@ -181,7 +187,13 @@ def read_studies(sumstats: Paths, require_n: bool, reading: dict[str, Any]) -> l
     return studies
 
 
-def lay_over(studies: Sequence[Sumstats], source: LDSource, variants: Variants) -> Aligned:
+def lay_over(
+    studies: Sequence[Sumstats],
+    source: LDSource,
+    variants: Variants,
+    ld_check: bool,
+    mend_signs: bool = False,
+) -> Aligned:
     """Align studies that have been read; see `load_aligned`."""
     reference = source.table(*DESCRIBED, "frequency")
     columns = {name: np.full((len(studies), len(source)), np.nan) for name in _NUMBERS}
@@ -194,11 +206,11 @@ def lay_over(studies: Sequence[Sumstats], source: LDSource, variants: Variants) 
             columns[name][index, rows] = study.variants[name].cast(pl.Float64).to_numpy()
         described.append(replace(study, variants=study.variants.clear()))
     aligned = Aligned(source, described, columns)
-    if variants == "shared":
-        return aligned.shared()
-    return (
-        aligned.take(np.flatnonzero(aligned.present.any(axis=0))) if variants == "any" else aligned
-    )
+    if variants != "panel":
+        aligned = aligned.shared()
+    if ld_check:
+        aligned = aligned.checked(mend_signs)
+    return aligned.shared() if ld_check and variants == "agreeing" else aligned
 
 
 def _align(study: Sumstats, reference: pl.DataFrame) -> Sumstats:

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from daskh2.errors import InputError
-from daskh2.io import chromosomes
 from daskh2.io.sources import Index
 from daskh2.io.summary.alleles import match_variants
+from daskh2.io.variants import genome_order
 from daskh2.loci.aligned import DESCRIBED
 from daskh2.protocols.ld.ld_source import LDSource, VariantList
 
@@ -23,18 +23,13 @@ def unite(sources: Sequence[LDSource]) -> tuple[VariantList, list[Index]]:
         own = source.table(*DESCRIBED)
         names = source.name, sources[0].name
         match = match_variants(own, known, palindromic="keep", names=names)
-        if (own["position"][match.rows] != known["position"][match.reference_rows]).sum() > len(
-            match.rows
-        ) / 2:
+        moved = own["position"][match.rows] != known["position"][match.reference_rows]
+        if moved.sum() > len(moved) / 2:
             raise InputError(f"{' and '.join(names)} are in different builds of the genome.")
         new = np.setdiff1d(np.arange(len(own)), match.rows)
-        places.append(np.empty(len(own), np.intp))
-        places[-1][match.rows], places[-1][new] = (
-            match.reference_rows,
-            len(known) + np.arange(len(new)),
-        )
+        places.append(place := np.empty(len(own), np.intp))
+        place[match.rows], place[new] = match.reference_rows, len(known) + np.arange(len(new))
         known = pl.concat([known, own[new]])
-    in_order = pl.Enum(sorted(known["chromosome"].unique(), key=chromosomes.sort_key))
-    order = np.lexsort((known["position"], known["chromosome"].cast(in_order).to_physical()))
+    order = genome_order(known)
     rank = np.argsort(order)
     return VariantList(known[order]), [rank[each] for each in places]

@@ -1,6 +1,5 @@
 """Conditional and joint analysis: the independent signals of a GWAS, and what is left beside them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -10,18 +9,18 @@ import numpy as np
 import polars as pl
 
 from daskh2.errors import InputError
+from daskh2.estimators.block_regression import Array
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.sumstats import Sumstats
 from daskh2.io.variants import has, read_ids
 from daskh2.loci.aligned import DESCRIBED, Aligned, Inputs, lay_over, read_studies, split_inputs
 from daskh2.loci.definitions import flanked, rows_of_ids
-from daskh2.loci.effects import p_values, scale_of, trait_variances
-from daskh2.loci.estimators.agreement import Floats, panel_noise
+from daskh2.loci.effects import SIGNIFICANT, p_values, scale_of, trait_variances, z_at
+from daskh2.loci.estimators.agreement import panel_noise
 from daskh2.loci.estimators.conditional import Column, Conditioning
 from daskh2.loci.estimators.susie import standardised
-from daskh2.loci.findings import Findings, table_row
-from daskh2.loci.mapping import SIGNIFICANT, z_at
+from daskh2.loci.findings import Findings, Record, analysis
 from daskh2.messages import log, progress
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource, Window
@@ -29,7 +28,7 @@ from daskh2.reductions.scheduling import compute
 
 
 @dataclass(kw_only=True)
-class JointEffect:
+class JointEffect(Record):
     """A selected variant: its marginal effect, and its effect beside the other selected variants."""
 
     variant_id: str
@@ -47,10 +46,8 @@ class JointEffect:
     disagreeing: list[dict[str, Any]] = field(default_factory=list)
     """The Z scores within the window that disagree with the panel's LD, and were left out."""
 
-    def row(self) -> dict[str, Any]:
-        return table_row(self)
 
-
+@analysis
 def cojo(
     sumstats: StrPath,
     panel: Genotypes,
@@ -97,8 +94,7 @@ def cojo(
     threshold, reach = z_at(p_threshold), max(1000 * Window(window_kb).size - 1, 0)
     reading, filters = split_inputs(inputs)
     (study,) = read_studies([sumstats], True, reading)
-    aligned = lay_over([study], open_ld(panel, **filters), "any")
-    aligned = aligned.checked().shared() if ld_check else aligned
+    aligned = lay_over([study], open_ld(panel, **filters), "agreeing", ld_check)
     source, (z,), (se, _) = aligned.source, aligned["z"], scale_of(aligned, 0)
     scores, unit, n = _scores(aligned, study, exact)
     noise = 0 if exact_ld else panel_noise(np.median(aligned["n"]), source.n_samples)
@@ -123,17 +119,13 @@ def cojo(
     table = source.table(*DESCRIBED).with_columns(**numbers)
     records = [JointEffect(**row) for row in table.filter(selected).iter_rows(named=True)]
     for record in records:
-        record.disagreeing = [
-            found
-            for found in aligned.disagreeing
-            if found["chromosome"] == record.chromosome
-            and math.fabs(found["position"] - record.position) <= reach
-        ]
+        span = record.position - reach, record.position + reach
+        record.disagreeing = aligned.disagreeing_in(record.chromosome, *span)
     log.info(f"Conditioned on {len(records):,} variants.")
     return Findings(records, table.with_columns(selected=selected).fill_nan(None), out)
 
 
-def _scores(aligned: Aligned, study: Sumstats, exact: bool) -> tuple[Floats, Floats, Floats]:
+def _scores(aligned: Aligned, study: Sumstats, exact: bool) -> tuple[Array, Array, Array]:
     """The scores, the per-allele effect that a score of 1 stands for, and the sample sizes.
 
     GCTA takes the trait's variance from the whole file, and each variant's n from its SE.

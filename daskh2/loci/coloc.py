@@ -1,24 +1,27 @@
 """Whether two traits share a causal variant: at given loci, or block by block over the genome."""
 
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from daskh2.errors import InputError
+from daskh2.estimators.block_regression import Array
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
+from daskh2.io.sources import Index
+from daskh2.keywords import split_keywords
 from daskh2.loci.aligned import Aligned, Inputs, load_aligned
-from daskh2.loci.definitions import BLOCK_KB, BLOCK_VARIANTS, LocusInputs, block_loci, split_loci
+from daskh2.loci.blocks import BLOCK_KB, BLOCK_VARIANTS, block_loci
+from daskh2.loci.definitions import LocusInputs, LocusOptions, are_blocks
 from daskh2.loci.effects import single_factors
 from daskh2.loci.estimators import bayes
-from daskh2.loci.estimators.agreement import Floats
-from daskh2.loci.estimators.susie import Settings
-from daskh2.loci.findings import saved
-from daskh2.loci.mapping import Mapper, are_blocks
-from daskh2.loci.tasks import Failure, LocusRecord
+from daskh2.loci.estimators.susie import Fit, Settings
+from daskh2.loci.findings import LocusRecord, Record, analysis, saved
+from daskh2.loci.mapping import Mapper
+from daskh2.loci.tasks import Failure, Locus
 from daskh2.messages import log
 from daskh2.results import Results
 
@@ -49,7 +52,7 @@ class Colocalisation(LocusRecord):
 
 
 @dataclass(kw_only=True)
-class Pleiotropy:
+class Pleiotropy(Record):
     """The shares of the genome's blocks under each hypothesis."""
 
     n_blocks: int
@@ -61,10 +64,8 @@ class Pleiotropy:
     z_correlation: float
     """Between the traits' Z scores, signals apart; shared samples make it differ from 0."""
 
-    def row(self) -> dict[str, Any]:
-        return asdict(self)
 
-
+@analysis
 def coloc(
     first: StrPath,
     second: StrPath,
@@ -96,53 +97,27 @@ def coloc(
         raise InputError(f"--method is abf or susie, not '{method}'.")
     if not (min(p1, p2, p12) > 0 and p1 + p2 + p12 < 1):
         raise InputError("--p1, --p2 and --p12 must be above 0, and add up to less than 1.")
-    where, inputs = split_loci(dict(options))
-    both = load_aligned([first, second], panel, **inputs)
-    both = both.checked(mend_signs=True).shared() if ld_check else both
+    where, inputs = split_keywords(options, LocusOptions)
+    both = load_aligned([first, second], panel, ld_check=ld_check, mend_signs=True, **inputs)
     settings, sds = Settings(), _for_both(prior_sd)
     mappers = [Mapper.of([both.only(i)], settings, exact_ld, sds[i]) for i in range(2)]
     loci = mappers[0].loci(where)
-    windows = (
-        [
-            replace(at, rows=np.union1d(*(mapper.widened(at).rows for mapper in mappers)))
-            for at in loci
-        ]
-        if are_blocks(where)
-        else loci
-    )
-    reached = [mapper.reaches(_SIGNAL) for mapper in mappers]
-    with_ld = [method == "susie" and all(one[at.rows].any() for one in reached) for at in windows]
-    fits = zip(*(mapper.fit(windows, with_ld, np.zeros(len(both))) for mapper in mappers))
-    priors = np.log([1, p1, p2, p1 * p2, p12])
-    records = []
-    for locus, window, by_susie, (one, other) in zip(loci, windows, with_ld, fits):
-        blank = Colocalisation(**locus.described(), method="susie" if by_susie else "abf")
-        if isinstance(one, Failure) or isinstance(other, Failure):
-            causes = {fit.cause for fit in (one, other) if isinstance(fit, Failure)}
-            records.append(replace(blank, problem="; ".join(sorted(causes))))
-            continue
-        blank.disagreeing = both.disagreeing_in(locus)
+    fitted = _fitted(mappers, loci, are_blocks(where)) if method == "susie" else {}
+    priors, records = np.log([1, p1, p2, p1 * p2, p12]), []
+    for index, locus in enumerate(loci):
+        blank, pairs = _blank(both, locus), []
         if blank.disagreeing:
             blank.problem = f"Z scores that disagree with LD: {len(blank.disagreeing)}"
-        ids = both.source["variant_id"]
-        pairs = [
-            _compared(
-                blank,
-                ids[window.rows],
-                one.log_factors[a.effect],
-                other.log_factors[b.effect],
-                priors,
-            )
-            for a, b in product(one.signals, other.signals)
-            if by_susie and window.rows[a.variants[0]] in locus.rows
-        ]
-        single = [mapper.log_factors[locus.rows] for mapper in mappers]
-        records += pairs or [
-            _compared(replace(blank, method="abf"), ids[locus.rows], single[0], single[1], priors)
-        ]
+        if not len(locus.rows):
+            pairs = [replace(blank, problem="no variant")]
+        elif index in fitted:
+            pairs = _pairs(both, replace(blank, method="susie"), locus, *fitted[index], priors)
+        one, other = (mapper.log_factors[locus.rows] for mapper in mappers)
+        records += pairs or [_compared(both, blank, locus.rows, one, other, priors)]
     return saved(records, out)
 
 
+@analysis
 def pleiotropy(
     first: StrPath,
     second: StrPath,
@@ -159,8 +134,7 @@ def pleiotropy(
 
     Gives a record for each block, and lastly the fitted shares. For the options see `coloc`.
     """
-    both = load_aligned([first, second], panel, **inputs)
-    both = both.checked(mend_signs=True).shared() if ld_check else both
+    both = load_aligned([first, second], panel, ld_check=ld_check, mend_signs=True, **inputs)
     loci, _ = block_loci(both.source, block_kb, block_variants)
     one, other = (single_factors(both, i, sd) for i, sd in enumerate(_for_both(prior_sd)))
     ways = bayes.placements(np.array([len(at.rows) for at in loci]))
@@ -168,9 +142,8 @@ def pleiotropy(
     shares = bayes.mixture(sums - ways)
     records: list[Colocalisation | Pleiotropy] = []
     for at, own_ways in zip(loci, ways):
-        blank = Colocalisation(**at.described(), method="abf", disagreeing=both.disagreeing_in(at))
-        ids, priors = both.source["variant_id"][at.rows], np.log(shares) - own_ways
-        records.append(_compared(blank, ids, one[at.rows], other[at.rows], priors))
+        factors, priors = (one[at.rows], other[at.rows]), np.log(shares) - own_ways
+        records.append(_compared(both, _blank(both, at), at.rows, *factors, priors))
     if len(loci) < 50:
         log.warning(f"{len(loci)} blocks are few to fit priors to; `coloc` uses fixed ones.")
     fitted = dict(zip(HYPOTHESES, shares.tolist()))
@@ -186,18 +159,65 @@ def _for_both(value: float | list[float | None] | None) -> list[float | None]:
     return values
 
 
+def _fitted(
+    mappers: list[Mapper], loci: list[Locus], widen: bool
+) -> dict[int, tuple[Index, Fit | Failure, Fit | Failure]]:
+    """For each locus where both traits have a signal: the variants fitted, and SuSiE's two fits."""
+    reached, windows = [mapper.reaches(_SIGNAL) for mapper in mappers], {}
+    for index, at in enumerate(loci):
+        rows = np.union1d(*(mapper.widened(at).rows for mapper in mappers)) if widen else at.rows
+        if all(one[rows].any() for one in reached):
+            windows[index] = replace(at, rows=rows)
+    chosen, weights = list(windows.values()), np.zeros(len(reached[0]))
+    first, second = (mapper.susie(chosen, weights) for mapper in mappers)
+    return dict(zip(windows, zip((at.rows for at in chosen), first, second)))
+
+
+def _pairs(
+    both: Aligned,
+    blank: Colocalisation,
+    locus: Locus,
+    rows: Index,
+    one: Fit | Failure,
+    other: Fit | Failure,
+    log_priors: Array,
+) -> list[Colocalisation]:
+    """A record for each of the first trait's signals in the locus with each of the second's."""
+    if isinstance(one, Failure) or isinstance(other, Failure):
+        causes = {fit.cause for fit in (one, other) if isinstance(fit, Failure)}
+        return [replace(blank, problem="; ".join(sorted(causes)))]
+    return [
+        _compared(
+            both, blank, rows, one.log_factors[a.effect], other.log_factors[b.effect], log_priors
+        )
+        for a, b in product(one.signals, other.signals)
+        if rows[a.variants[0]] in locus.rows
+    ]
+
+
+def _blank(both: Aligned, at: Locus) -> Colocalisation:
+    disagreeing = both.disagreeing_in(at.chromosome, at.start, at.end)
+    return Colocalisation(**at.described(), method="abf", disagreeing=disagreeing)
+
+
 def _compared(
-    blank: Colocalisation, ids: np.ndarray, first: Floats, second: Floats, log_priors: Floats
+    both: Aligned,
+    blank: Colocalisation,
+    rows: Index,
+    first: Array,
+    second: Array,
+    log_priors: Array,
 ) -> Colocalisation:
     """The record filled in from two traits' log Bayes factors, and the priors of one placement."""
     weights = bayes.hypotheses(first, second) + log_priors
+    ids = both.source.variants["variant_id"]
     low, high = (bayes.normalised(weights + np.log([1, 1, 1, 1, times]))[-1] for times in (0.1, 10))
     return replace(
         blank,
         **dict(zip(HYPOTHESES, bayes.normalised(weights).tolist())),
-        first_lead=ids[first.argmax()],
-        second_lead=ids[second.argmax()],
-        shared_lead=ids[(first + second).argmax()],
+        first_lead=ids[int(rows[first.argmax()])],
+        second_lead=ids[int(rows[second.argmax()])],
+        shared_lead=ids[int(rows[(first + second).argmax()])],
         shared_low=float(low),
         shared_high=float(high),
     )

@@ -1,25 +1,28 @@
 """Per-allele effects and single-variant Bayes factors, whichever columns a GWAS file had."""
 
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from daskh2.errors import InputError
+from daskh2.estimators.block_regression import Array
 from daskh2.loci.aligned import Aligned
-from daskh2.loci.estimators.agreement import Floats
 from daskh2.loci.estimators.bayes import log_bayes_factors
+
+SIGNIFICANT = 5e-8
 
 QUANTITATIVE_SD, LOG_ODDS_SD = 0.15, 0.2
 """The prior standard deviations of an effect: in those of the trait, and on the log odds."""
 
 
 class Scale(NamedTuple):
-    se: Floats
-    heterozygosity: Floats
+    se: Array
+    heterozygosity: Array
     """2f(1 - f), by the file's frequency or else the panel's."""
 
 
-def trait_variances(z: Floats, se: Floats, n: Floats, heterozygosity: Floats) -> Floats:
+def trait_variances(z: Array, se: Array, n: Array, heterozygosity: Array) -> Array:
     """The variance of the trait that each variant's statistics imply."""
     return heterozygosity * n * se**2 * (1 + z**2 / (n - 1))
 
@@ -39,7 +42,7 @@ def scale_of(aligned: Aligned, study: int) -> Scale:
     return Scale(np.where(se > 0, se, np.sqrt(variance / unit)), heterozygosity)
 
 
-def single_factors(aligned: Aligned, study: int, prior_sd: float | None = None) -> Floats:
+def single_factors(aligned: Aligned, study: int, prior_sd: float | None = None) -> Array:
     """Each variant's log Bayes factor; 0 where the study lacks it.
 
     Unless ``prior_sd`` is given, the trait's variance is the median that the variants imply.
@@ -56,7 +59,14 @@ def single_factors(aligned: Aligned, study: int, prior_sd: float | None = None) 
     return np.nan_to_num(log_bayes_factors(z**2, (prior_sd / se) ** 2))
 
 
-def p_values(z: Floats) -> Floats:
+def z_at(p: float) -> float:
+    """The Z score with this two-sided P value."""
+    if not 0 < p <= 1:
+        raise InputError(f"A threshold of P must be above 0 and at most 1, not {p}.")
+    return -NormalDist().inv_cdf(p / 2)
+
+
+def p_values(z: Array) -> Array:
     """Two-sided. They are 0 beyond a Z of 38."""
     from scipy.special import ndtr
 

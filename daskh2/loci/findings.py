@@ -1,14 +1,42 @@
-"""What an analysis of loci returns."""
+"""What an analysis of loci returns, and writes."""
 
-from collections.abc import Iterable
-from dataclasses import fields
-from typing import Any
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import polars as pl
 
-from daskh2.io.atomic import StrPath
+from daskh2.io.atomic import StrPath, check_distinct, check_writable
 from daskh2.io.table_writer import write_table
+from daskh2.provenance import recorded
 from daskh2.results import R, Results
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass(kw_only=True)
+class Record:
+    def row(self) -> dict[str, Any]:
+        """The fields that fit in a cell, with ``problem`` last."""
+        names = sorted((each.name for each in fields(self)), key="problem".__eq__)
+        cells = ((name, getattr(self, name)) for name in names)
+        return {name: it for name, it in cells if not isinstance(it, (list, dict, pl.DataFrame))}
+
+
+@dataclass(kw_only=True)
+class LocusRecord(Record):
+    """What every row about a locus holds. Subclasses add estimates, with NaN for a default."""
+
+    locus: str
+    chromosome: str
+    start: int
+    end: int
+    n_variants: int
+    problem: str = ""
+    """Why the locus has no estimate, or why it calls for caution."""
 
 
 class Findings(Results[R]):
@@ -21,13 +49,6 @@ class Findings(Results[R]):
             write_table(out, variants)
 
 
-def table_row(record: Any) -> dict[str, Any]:
-    """The fields of a record that fit in a cell, with ``problem`` last."""
-    names = sorted((each.name for each in fields(record)), key="problem".__eq__)
-    cells = {name: getattr(record, name) for name in names}
-    return {name: cell for name, cell in cells.items() if not isinstance(cell, list | dict)}
-
-
 def saved(records: Iterable[R], out: StrPath | None) -> Results[R]:
     """The records; with ``out``, a table of those of the first kind is written too."""
     results = Results(records)
@@ -36,3 +57,17 @@ def saved(records: Iterable[R], out: StrPath | None) -> Results[R]:
         table = pl.DataFrame(rows, infer_schema_length=None)
         write_table(out, table.with_columns(pl.col(pl.String).replace("", None)))
     return results
+
+
+def analysis(function: Callable[P, T]) -> Callable[P, T]:
+    """As `recorded`, for a function whose ``out`` is checked before the work."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        given: dict[str, Any] = dict(zip(inspect.signature(function).parameters, args)) | kwargs
+        if out := given.pop("out", None):
+            check_writable(out)
+            check_distinct({"--out": out}, given.values())
+        return function(*args, **kwargs)
+
+    return recorded(call)

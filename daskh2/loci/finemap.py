@@ -3,30 +3,27 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import polars as pl
 
 from daskh2.errors import InputError
+from daskh2.estimators.block_regression import Array
 from daskh2.io.annotations import AnnotationOptions, load_annotations
 from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.variants import has
-from daskh2.loci.aligned import (
-    DESCRIBED,
-    Aligned,
-    Paths,
-    lay_over,
-    read_studies,
-    split_inputs,
-)
-from daskh2.loci.definitions import LocusInputs, split_loci
+from daskh2.keywords import split_keywords
+from daskh2.loci.aligned import DESCRIBED, Aligned, Paths, lay_over, read_studies, split_inputs
+from daskh2.loci.definitions import LocusInputs, LocusOptions, are_blocks
+from daskh2.loci.effects import SIGNIFICANT
 from daskh2.loci.estimators.susie import Fit, Settings
-from daskh2.loci.findings import Findings
-from daskh2.loci.mapping import SIGNIFICANT, Mapper, are_blocks
+from daskh2.loci.findings import Findings, LocusRecord, analysis
+from daskh2.loci.mapping import Mapper
 from daskh2.loci.priors import AnnotationEnrichment, given_log_weights, learn_weights
-from daskh2.loci.tasks import Failure, Locus, LocusRecord
+from daskh2.loci.tasks import Failure, Locus
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import unfiltered_variants
@@ -52,13 +49,14 @@ class FineMapped(LocusRecord):
     """The Z scores that disagree with the panel's LD."""
 
 
+@analysis
 def finemap(
     sumstats: Paths,
     panel: Genotypes | Sequence[Genotypes],
     out: StrPath | None = None,
     *,
     method: Literal["susie", "abf"] = "susie",
-    effects: int = 10,
+    max_causal: int = 10,
     coverage: float = 0.95,
     purity: float = 0.5,
     p_threshold: float | None = None,
@@ -79,7 +77,7 @@ def finemap(
         Write the table of variants here.
     method
         ``"susie"``, or ``"abf"`` for at most one causal variant in a locus.
-    effects, coverage, purity
+    max_causal, coverage, purity
         The most causal variants in a locus, the probability that a credible set reaches, and the
         least absolute correlation within it.
     p_threshold
@@ -105,12 +103,12 @@ def finemap(
     """
     if method not in ("susie", "abf"):
         raise InputError(f"--method is susie or abf, not '{method}'.")
-    where, rest = split_loci(dict(options))
-    annotating = {key: rest.pop(key) for key in AnnotationOptions.__annotations__ if key in rest}
+    where, rest = split_keywords(options, LocusOptions)
+    annotating, rest = split_keywords(rest, AnnotationOptions)
     panels = _panels(panel, len(path_list(sumstats)))
     studies = _load(sumstats, panels, rest, ld_check)
     mapper = Mapper.of(
-        studies, Settings(effects, coverage, purity, fit_residual), exact_ld, prior_sd
+        studies, Settings(max_causal, coverage, purity, fit_residual), exact_ld, prior_sd
     )
     table = mapper.variants.table(*DESCRIBED)
     annotations = load_annotations(table, lambda: unfiltered_variants(panels[0]), **annotating)
@@ -123,13 +121,13 @@ def finemap(
         p_threshold = max(SIGNIFICANT, 0.05 / len(table)) if scan else 1
     reached = mapper.reaches(p_threshold)
     with_ld = [method == "susie" and bool(reached[at.rows].any()) for at in windows]
-    fits = mapper.fit(windows, with_ld, weights)
+    fits = _fit(mapper, windows, with_ld, weights)
     enrichments: list[AnnotationEnrichment] = []
     if annotations:
         enrichments, weights = learn_weights(annotations, windows, fits, loci, weights)
-        fits = mapper.fit(windows, with_ld, weights)
+        fits = _fit(mapper, windows, with_ld, weights)
 
-    records, variants = _gather(mapper, table, zip(loci, windows, fits, with_ld), scan)
+    records, variants = _gather(mapper, zip(loci, windows, fits, with_ld), scan)
     if all(isinstance(fit, Failure) for fit in fits):
         raise InputError(
             f"No locus could be fine-mapped. {records[0].locus}: {records[0].problem}."
@@ -162,38 +160,41 @@ def _load(sumstats: Paths, panels: list[Genotypes], inputs: Any, ld_check: bool)
         if not has(study.variants, "n"):
             study = replace(study, variants=study.variants.with_columns(n=_LARGE_N))
             study = study.flagged(f"No sample size is given, so {_LARGE_N:,} is assumed; see --n.")
-        aligned = lay_over([study], open_ld(panel, **filters), "any")
-        loaded.append(aligned.checked(mend_signs=True) if ld_check else aligned)
+        loaded.append(lay_over([study], open_ld(panel, **filters), "shared", ld_check, True))
     return loaded
 
 
+def _fit(
+    mapper: Mapper, loci: list[Locus], with_ld: list[bool], weights: Array
+) -> list[Fit | Failure]:
+    fits = iter(mapper.susie(list(compress(loci, with_ld)), weights))
+    return [next(fits) if own else mapper.single(at, weights) for at, own in zip(loci, with_ld)]
+
+
 def _gather(
-    mapper: Mapper,
-    table: pl.DataFrame,
-    fitted: Iterable[tuple[Locus, Locus, Fit | Failure, bool]],
-    scan: bool,
+    mapper: Mapper, fitted: Iterable[tuple[Locus, Locus, Fit | Failure, bool]], scan: bool
 ) -> tuple[list[FineMapped], pl.DataFrame]:
     """The records of the loci, and the table of their variants."""
-    ids, doubts = mapper.variants["variant_id"], _doubts(mapper)
+    ids = mapper.variants.variants["variant_id"]
     records, rows, pips, labels = [], [], [], []
     label, count = np.zeros(len(ids), np.int64), 0
     for locus, window, fit, with_ld in fitted:
-        own = [each for row in doubts.keys() & locus.rows.tolist() for each in doubts[row]]
-        record = FineMapped(
-            **locus.described(), method="susie" if with_ld else "abf", disagreeing=own
-        )
+        record = FineMapped(**locus.described(), method="susie" if with_ld else "abf")
+        for study in mapper.studies:
+            record.disagreeing += study.disagreeing_in(locus.chromosome, locus.start, locus.end)
         pip = np.full(len(locus.rows), np.nan)
         if isinstance(fit, Failure):
             record.problem = fit.cause
         else:
+            own = (window.rows >= locus.rows[0]) & (window.rows <= locus.rows[-1])
             pip[:] = 0
-            pip[np.isin(locus.rows, window.rows)] = fit.pip[np.isin(window.rows, locus.rows)]
-            record.lead, record.lead_pip = ids[locus.rows[pip.argmax()]], float(pip.max())
-            record.problem = _cautions(fit, len(own), mapper.settings)
+            pip[window.rows[own] - locus.rows[0]] = fit.pip[own]
+            record.lead, record.lead_pip = ids[int(locus.rows[pip.argmax()])], float(pip.max())
+            record.problem = _cautions(fit, len(record.disagreeing), mapper.settings)
             for members, coverage, purity in _own_sets(fit, locus, window):
                 count += 1
                 label[members[label[members] == 0]] = count
-                about = {"number": count, "variants": ids[members].tolist()}
+                about = {"number": count, "variants": ids[members].to_list()}
                 record.credible_sets.append(about | {"coverage": coverage, "purity": purity})
             record.n_sets = len(record.credible_sets)
         records.append(record)
@@ -204,15 +205,13 @@ def _gather(
             label[locus.rows] = 0
     order = np.concatenate(rows)
     names = ["z"] if len(mapper.z) == 1 else [f"z_{i + 1}" for i in range(len(mapper.z))]
-    verdicts = pl.repeat(None, len(ids), dtype=pl.String, eager=True)
-    verdicts.scatter(list(doubts), [found[0]["ld_check"] for found in doubts.values()])
     locus_of = np.repeat(np.arange(len(rows)), [len(each) for each in rows])
-    return records, table[order].with_columns(
+    return records, mapper.variants.table(*DESCRIBED)[order].with_columns(
         *(pl.Series(name, z[order], nan_to_null=True) for name, z in zip(names, mapper.z)),
         locus=pl.Series([record.locus for record in records])[locus_of],
         pip=pl.Series(np.concatenate(pips), nan_to_null=True),
         credible_set=pl.Series(label[order] if scan else np.concatenate(labels)).replace(0, None),
-        ld_check=verdicts[order],
+        ld_check=_verdicts(mapper)[order],
     )
 
 
@@ -222,20 +221,21 @@ def _own_sets(fit: Fit, locus: Locus, window: Locus) -> list[tuple[np.ndarray, f
     return sorted((each for each in sets if each[0][0] in locus.rows), key=lambda each: each[0][0])
 
 
-def _doubts(mapper: Mapper) -> dict[int, list[dict[str, Any]]]:
-    """What the check of LD found, by variant."""
-    doubts: dict[int, list[dict[str, Any]]] = {}
-    for study, places in zip(mapper.studies, mapper.places):
-        row_of = dict(zip(study.source["variant_id"], places.tolist())) if study.disagreeing else {}
-        for found in study.disagreeing:
-            doubts.setdefault(row_of[found["variant_id"]], []).append(found)
-    return doubts
+def _verdicts(mapper: Mapper) -> pl.Series:
+    """What the check of LD found of each variant, in the first study where it found anything."""
+    verdicts = pl.repeat(None, len(mapper.variants), dtype=pl.String, eager=True)
+    for study, places in zip(mapper.studies[::-1], mapper.places[::-1]):
+        found = {each["variant_id"]: each["ld_check"] for each in study.disagreeing}
+        ids = study.source.variants["variant_id"]
+        rows = ids.is_in(list(found)).arg_true()
+        verdicts.scatter(places[rows.to_numpy()], [found[name] for name in ids[rows]])
+    return verdicts
 
 
 def _cautions(fit: Fit, disagreeing: int, settings: Settings) -> str:
     cautions = {
         f"Z scores that disagree with LD: {disagreeing}": disagreeing,
         "did not converge": not fit.converged,
-        "every effect is in use; raise --effects": len(fit.signals) == settings.effects > 1,
+        "every effect is in use; raise --max-causal": len(fit.signals) == settings.max_causal > 1,
     }
     return "; ".join(text for text, applies in cautions.items() if applies)

@@ -1,13 +1,13 @@
 """Burden, SKAT and SKAT-O of every gene, from individuals or from their summary statistics."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
-from dask.delayed import Delayed
 
 from daskh2.errors import InputError, examples
 from daskh2.estimators.block_regression import Array
@@ -20,28 +20,27 @@ from daskh2.io.summary.sumstats import Reading
 from daskh2.io.tables import read_table
 from daskh2.io.traits.phenotypes import TraitOptions
 from daskh2.io.traits.sample_data import SampleData
+from daskh2.keywords import split_keywords
 from daskh2.loci.aligned import load_aligned
 from daskh2.loci.definitions import region_loci
 from daskh2.loci.effects import scale_of
 from daskh2.loci.estimators.gene_tests import SetTests, score_tests
 from daskh2.loci.estimators.scores import NullModel
-from daskh2.loci.findings import saved
-from daskh2.loci.genes import GENE_COLUMNS, GeneRecord, described, gene_locus
-from daskh2.loci.tasks import LD, Failure, Locus, run_loci
+from daskh2.loci.findings import analysis, saved
+from daskh2.loci.genes import GENE_COLUMNS, GeneRecord, split_genes
+from daskh2.loci.tasks import LD, Calls, Failure, Locus, run_loci
 from daskh2.messages import log
 from daskh2.protocols.cohort import load_cohort
 from daskh2.protocols.ld.ld_source import LDSource
 from daskh2.protocols.preparation.gwas import analysed_samples
-from daskh2.provenance import recorded
-from daskh2.reductions.blocks import blocks
-from daskh2.reductions.scheduling import task, task_memory, workers
+from daskh2.reductions.scheduling import task
 from daskh2.results import Results
 
 _RARE = 0.01
 _MATRICES = 12
 """How many squares of a gene's variants its tests hold at once."""
 
-_Tested = Iterator[tuple[str, list[Locus], list[SetTests | Failure]]]
+_Tested = Iterator[tuple[str, Sequence[Locus], list[SetTests | Failure]]]
 
 
 @dataclass(kw_only=True)
@@ -64,7 +63,7 @@ class _Genes:
     table: pl.DataFrame
     shape: float
 
-    def loci(self, source: LDSource) -> list[Locus]:
+    def loci(self, source: LDSource) -> Sequence[Locus]:
         if "variant_id" not in self.table.columns:
             return region_loci(source, self.table.rename({"gene": "name"}))
         known = source.table("variant_id").with_row_index("row")
@@ -75,8 +74,8 @@ class _Genes:
                 f"({examples(known['variant_id'])})."
             )
         log.info(f"{self.path}: {len(joined) - absent:,} of {len(joined):,} entries can be tested.")
-        sets = joined.group_by("gene", maintain_order=True).agg(pl.col("row").drop_nulls().unique())
-        return [gene_locus(source, name, np.array(rows, np.intp)) for name, rows in sets.rows()]
+        sets = joined.select("gene", "row").drop_nulls().unique().sort("row")
+        return split_genes(source, joined["gene"], sets)
 
     def weights(self, frequency: Array) -> Array:
         """The Beta(1, shape) density at the MAF, negated where the effect allele is the major one."""
@@ -84,7 +83,7 @@ class _Genes:
         return np.where(frequency > 0.5, -density, density)
 
 
-@recorded
+@analysis
 def gene_test(
     genotypes: Genotypes,
     *,
@@ -138,9 +137,11 @@ def gene_test(
     else:
         tested = _from_individuals(genotypes, pheno, genes, saddlepoint, options)
     records = [
-        GeneTest(**described(gene, trait), problem=found.cause)
-        if isinstance(found, Failure)
-        else GeneTest(**described(gene, trait), **found._asdict())
+        GeneTest(
+            **gene.described("gene"),
+            trait=trait,
+            **({"problem": found.cause} if isinstance(found, Failure) else found._asdict()),
+        )
         for trait, loci, results in tested
         for gene, found in zip(loci, results)
     ]
@@ -157,49 +158,36 @@ def _read_sets(path: StrPath) -> pl.DataFrame:
 
 
 def _from_individuals(
-    genotypes: Genotypes, pheno: Any, genes: _Genes, saddlepoint: bool, filters: Any
+    genotypes: Genotypes, pheno: Any, genes: _Genes, saddlepoint: bool, options: Any
 ) -> _Tested:
-    reading: Any = {
-        name: filters.pop(name) for name in TraitOptions.__annotations__ if name in filters
-    }
+    reading, filters = split_keywords(options, TraitOptions)
     ds, traits = analysed_samples(genotypes, pheno, filters, reading)
     cohort = load_cohort(ds, **filters)
-    source, n_samples = LDSource.of(cohort), cohort.ds.sizes["samples"]
+    source = LDSource.of(cohort)
     loci = genes.loci(source)
-    room = task_memory() / workers()
-    fitting = [at for at in loci if 0 < _bytes(len(at.rows), n_samples) <= room]
-    read = dict(
-        zip(map(id, fitting), blocks(cohort.ds, [source["row"][at.rows] for at in fitting]))
-    )
+
+    def arguments(at: Locus) -> tuple[Calls, Array]:
+        return Calls(source, at.rows, cohort.ds), genes.weights(source["frequency"][at.rows])
+
     for trait in traits:
         if trait.problem:
             yield trait.name, loci, [Failure(trait.problem)] * len(loci)
             continue
         model = NullModel.of(trait.design().matrix, trait.values, trait.binary)
-        shared = task(tuple, (model, trait.rows, n_samples, saddlepoint and trait.binary))
-
-        def arguments(at: Locus, shared: Delayed = shared) -> tuple[Any, ...]:
-            return read.get(id(at)), genes.weights(source["frequency"][at.rows]), shared
-
-        yield trait.name, loci, run_loci(loci, _test_block, arguments, f"Testing {trait.name}")
-
-
-def _bytes(n_variants: int, n_samples: int) -> int:
-    return n_variants * (10 * n_samples + 8 * _MATRICES * n_variants)
+        rows = trait.rows if len(trait.rows) < source.n_samples else None
+        test = task(partial, _test_block, model, rows, saddlepoint and trait.binary)
+        yield trait.name, loci, run_loci(loci, test, arguments, f"Testing {trait.name}", _MATRICES)
 
 
 def _test_block(
-    block: packed.Block | None, weights: Array, shared: tuple[NullModel, Index, int, bool]
+    model: NullModel, rows: Index | None, saddlepoint: bool, block: packed.Block, weights: Array
 ) -> SetTests:
-    if block is None:
-        raise InputError("too many variants for the memory; raise --memory")
-    model, rows, n_samples, saddlepoint = shared
-    dosages = packed.dosages(
-        block if len(rows) == n_samples else packed.take_samples(block, rows), len(rows)
-    )
+    """``rows`` are the samples with the trait, unless all have it."""
+    count = len(model.residuals)
+    dosages = packed.dosages(block if rows is None else packed.take_samples(block, rows), count)
     missing = np.isnan(dosages)
     np.copyto(dosages, 0, where=missing)
-    called = np.maximum(len(rows) - np.count_nonzero(missing, axis=1), 1)
+    called = np.maximum(count - np.count_nonzero(missing, axis=1), 1)
     mean = (dosages.sum(axis=1, dtype=float) / called).astype(np.float32)[:, None]
     np.copyto(dosages, mean, where=missing)
     dosages -= np.rint(mean)  # exact, and it keeps products small whichever allele is counted
@@ -223,12 +211,8 @@ def _from_statistics(panel: Genotypes, sumstats: StrPath, genes: _Genes, inputs:
     z, se = aligned["z"][0], scale_of(aligned, 0).se
 
     def arguments(at: Locus) -> tuple[Any, ...]:
-        return (
-            LD(source, at.rows),
-            z[at.rows],
-            se[at.rows],
-            genes.weights(source["frequency"][at.rows]),
-        )
+        weights = genes.weights(source["frequency"][at.rows])
+        return LD(source, at.rows), z[at.rows], se[at.rows], weights
 
     results = run_loci(loci, _test_statistics, arguments, "Testing genes", _MATRICES)
     yield aligned.studies[0].trait, loci, results

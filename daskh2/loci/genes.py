@@ -1,17 +1,18 @@
 """What the tests of genes share: their records, and tables in which variants recur from gene to gene."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from itertools import pairwise, starmap
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
 
-from daskh2.io.sources import Index
+from daskh2.estimators.block_regression import Array
 from daskh2.io.summary.alleles import match_variants
 from daskh2.io.summary.sumstats import tally
 from daskh2.io.variants import ALLELES, LOCUS, has
 from daskh2.loci.aligned import DESCRIBED
-from daskh2.loci.findings import table_row
+from daskh2.loci.findings import Record
 from daskh2.loci.tasks import Locus
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_source import LDSource
@@ -20,7 +21,7 @@ GENE_COLUMNS = ("gene", "gene_id", "set")
 
 
 @dataclass(kw_only=True)
-class GeneRecord:
+class GeneRecord(Record):
     """What every row about a gene holds. Subclasses add estimates, with NaN for a default."""
 
     gene: str
@@ -35,19 +36,25 @@ class GeneRecord:
 
     shown_by: ClassVar[str] = "daskh2.loci.pair_pages:gene_sections"
 
-    def row(self) -> dict[str, Any]:
-        return table_row(self)
+
+@dataclass(frozen=True)
+class Gene(Locus):
+    values: dict[str, Array]
+    """Columns of a table, for the variants at ``rows``."""
 
 
-def described(gene: Locus, trait: str) -> dict[str, Any]:
-    """The fields with which a gene's record begins."""
-    fields = gene.described()
-    return {"gene": fields.pop("locus"), "trait": trait, **fields}
-
-
-def gene_locus(source: LDSource, name: str, rows: Index) -> Locus:
-    """A gene at rows in any order, or at none."""
-    return Locus.of(source, np.sort(rows), name) if len(rows) else Locus(name, "", 0, 0, rows)
+def split_genes(source: LDSource, names: pl.Series, table: pl.DataFrame) -> list[Gene]:
+    """For each of the distinct ``names``, its lines of a table with ``gene`` and ``row``."""
+    names = names.unique(maintain_order=True)
+    number = table["gene"].cast(pl.Enum(names)).to_physical().to_numpy()
+    order = np.argsort(number, kind="stable")
+    columns = {column.name: column.to_numpy() for column in table.drop("gene")[order]}
+    rows = columns.pop("row").astype(np.intp)
+    parts = starmap(slice, pairwise(np.searchsorted(number[order], np.arange(len(names) + 1))))
+    return [
+        Gene.of(source, rows[part], name, values={key: it[part] for key, it in columns.items()})
+        for name, part in zip(names, parts)
+    ]
 
 
 def placed(table: pl.DataFrame, source: LDSource, name: str) -> pl.DataFrame:
@@ -70,8 +77,8 @@ def placed(table: pl.DataFrame, source: LDSource, name: str) -> pl.DataFrame:
         )
     panel = source.table(*DESCRIBED, "frequency")
     match = match_variants(variants, panel, palindromic="auto", names=(name, "the panel"))
-    lost = {why: count for why, count in match.dropped.items() if count}
-    log.info(f"{name}: {len(match.rows):,} of {len(variants):,} variants can be used.{tally(lost)}")
+    used = f"{len(match.rows):,} of {len(variants):,} variants can be used."
+    log.info(f"{name}: {used}{tally(match.dropped)}")
     for flag in match.flags:
         log.warning(f"{name}: {flag}")
     found = {

@@ -14,8 +14,8 @@ from daskh2.io.genotypes.formats import Genotypes
 from daskh2.loci.aligned import DESCRIBED, Inputs, load_aligned
 from daskh2.loci.definitions import flanked
 from daskh2.loci.estimators.imputation import RIDGE, impute_z
-from daskh2.loci.findings import Findings, table_row
-from daskh2.loci.tasks import LD, Failure, Locus, LocusRecord, run_loci
+from daskh2.loci.findings import Findings, LocusRecord, Record, analysis
+from daskh2.loci.tasks import LD, Failure, Locus, run_loci
 from daskh2.protocols.ld.ld_source import LDSource
 
 _WINDOW_BASES, _WINDOW_VARIANTS = 1_000_000, 2000
@@ -23,7 +23,7 @@ _FLANK_BASES, _FLANK_VARIANTS = 250_000, 500
 
 
 @dataclass(kw_only=True)
-class Imputation:
+class Imputation(Record):
     """How many variants the output has of each kind, and how many it lacks."""
 
     trait: str
@@ -36,9 +36,10 @@ class Imputation:
     """The Z scores that disagree with the panel's LD, which were imputed instead."""
 
     def row(self) -> dict[str, Any]:
-        return table_row(self) | {"disagreeing": len(self.disagreeing)}
+        return super().row() | {"disagreeing": len(self.disagreeing)}
 
 
+@analysis
 def impute(
     sumstats: StrPath,
     panel: Genotypes,
@@ -70,34 +71,29 @@ def impute(
     """
     if not ridge >= 0:
         raise InputError(f"--ridge cannot be {ridge}.")
-    aligned = load_aligned([sumstats], panel, variants="panel", require_n=False, **inputs)
+    aligned = load_aligned(sumstats, panel, variants="panel", require_n=False, **inputs)
     aligned = aligned.take(aligned.present[0] | (aligned.source["maf"] >= maf_min))
     aligned = aligned.checked() if ld_check else aligned
     source, (z,), (n,), (typed,) = aligned.source, aligned["z"], aligned["n"], aligned.present
-    around = [
-        (core, replace(core, rows=flanked(source, core.rows, _FLANK_BASES, _FLANK_VARIANTS)))
-        for core in _windows(source)
-    ]
-    around = [
-        (core, at) for core, at in around if typed[at.rows].any() and not typed[core.rows].all()
-    ]
-    # Of the flanks, only the typed variants are of use.
-    windows = [
-        replace(at, rows=np.union1d(core.rows, at.rows[typed[at.rows]])) for core, at in around
-    ]
+    cores, windows = [], []
+    for core in _windows(source):
+        rows = flanked(source, core.rows, _FLANK_BASES, _FLANK_VARIANTS)
+        if typed[rows].any() and not typed[core.rows].all():
+            used = typed[rows] | (rows >= core.rows[0]) & (rows <= core.rows[-1])
+            cores.append(core)
+            windows.append(replace(core, rows=rows[used]))
     results = run_loci(
         windows, impute_z, lambda at: (LD(source, at.rows), z[at.rows], ridge), "Imputing", copies=4
     )
     filled, sizes, info, failures = z.copy(), n.copy(), typed.astype(float), []
-    for (core, _), window, result in zip(around, windows, results):
+    for core, window, result in zip(cores, windows, results):
         if isinstance(result, Failure):
             failures.append(LocusRecord(**core.described(), problem=result.cause))
             continue
-        wanted = np.isin(window.rows, core.rows) & ~typed[window.rows] & (result[1] > 0)
-        rows = window.rows[wanted]
-        info[rows] = result[1][wanted]
-        filled[rows] = result[0][wanted] / np.sqrt(info[rows])
-        sizes[rows] = info[rows] * np.median(n[window.rows[typed[window.rows]]])
+        known, (predicted, quality) = typed[window.rows], result
+        rows = window.rows[wanted := ~known & (quality > 0)]
+        filled[rows], info[rows] = predicted[wanted] / np.sqrt(quality[wanted]), quality[wanted]
+        sizes[rows] = info[rows] * np.median(n[window.rows[known]])
     kept = (info >= info_min) & (info > 0)
     imputed = kept & ~typed
     table = source.table(*DESCRIBED, "frequency").with_columns(

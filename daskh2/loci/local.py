@@ -1,7 +1,7 @@
-"""The architecture of a genome: its blocks of LD, and the heritability and covariance in each."""
+"""The heritability of each locus, and two traits' genetic covariance there."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,32 +9,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError
-from daskh2.io.atomic import StrPath
+from daskh2.estimators.block_regression import Array
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
-from daskh2.io.table_writer import write_table
+from daskh2.keywords import split_keywords
 from daskh2.loci.aligned import Aligned, Paths, load_aligned
-from daskh2.loci.definitions import (
-    BLOCK_KB,
-    BLOCK_VARIANTS,
-    LocusInputs,
-    block_loci,
-    choose_loci,
-    split_loci,
-)
+from daskh2.loci.definitions import LocusInputs, LocusOptions, choose_loci
+from daskh2.loci.effects import p_values
 from daskh2.loci.estimators import local
-from daskh2.loci.estimators.agreement import Floats
 from daskh2.loci.estimators.susie import standardised
-from daskh2.loci.findings import saved
-from daskh2.loci.tasks import LD, Failure, LocusRecord, run_loci
-from daskh2.protocols.cohort import Filters
-from daskh2.protocols.ld.ld_matrices import open_ld
+from daskh2.loci.findings import LocusRecord, Record, analysis, saved
+from daskh2.loci.tasks import LD, Failure, run_loci
 from daskh2.results import Results
-
-
-@dataclass(kw_only=True)
-class Block(LocusRecord):
-    crossing_r2: float
-    """The sum of r2, beyond chance, between this block and the one before."""
 
 
 @dataclass(kw_only=True)
@@ -64,7 +50,7 @@ class LocalCovariance(LocusRecord):
 
 
 @dataclass(kw_only=True)
-class LocalTotal:
+class LocalTotal(Record):
     """The sum over the loci that have an estimate."""
 
     total: str
@@ -72,42 +58,8 @@ class LocalTotal:
     estimate: float
     se: float
 
-    def row(self) -> dict[str, Any]:
-        return asdict(self)
 
-
-def ld_blocks(
-    panel: Genotypes,
-    out: StrPath | None = None,
-    *,
-    block_kb: float = BLOCK_KB,
-    block_variants: int = BLOCK_VARIANTS,
-    **filters: Unpack[Filters],
-) -> Results[Block]:
-    """Cut the genome into approximately independent blocks.
-
-    Parameters
-    ----------
-    out
-        Write a BED file, in which the blocks of a chromosome meet halfway between their variants.
-    block_kb, block_variants
-        A stretch is cut, where the least LD crosses, until it is within both limits.
-    """
-    loci, crossing = block_loci(open_ld(panel, **filters), block_kb, block_variants)
-    blocks = Results(
-        Block(**at.described(), crossing_r2=r2) for at, r2 in zip(loci, crossing.tolist())
-    )
-    if out:
-        start, end = pl.col("start"), pl.col("end")
-        bed = pl.DataFrame(block.row() for block in blocks).select(
-            pl.col("chromosome").alias("#chromosome"),
-            start=((start + end.shift(1).over("chromosome")) // 2).fill_null(0),
-            end=((end + start.shift(-1).over("chromosome")) // 2).fill_null(end),
-        )
-        write_table(out, bed)
-    return blocks
-
-
+@analysis
 def local_h2(
     sumstats: Paths,
     panel: Genotypes,
@@ -139,11 +91,10 @@ def local_h2(
     """
     if eigenvalues < 1 or least_eigenvalue <= 0:
         raise InputError("Give --eigenvalues of 1 or more, and --least-eigenvalue above 0.")
-    where, inputs = split_loci({"maf": 0.05, **options})
-    count = len(sumstats) if isinstance(sumstats, list | tuple) else 1
+    where, inputs = split_keywords({"maf": 0.05, **options}, LocusOptions)
+    count = len(path_list(sumstats))
     _check_overlap(count, overlap, rp, cross_intercept)
-    aligned = load_aligned(sumstats, panel, **inputs)
-    aligned = aligned.checked().shared() if ld_check else aligned
+    aligned = load_aligned(sumstats, panel, ld_check=ld_check, **inputs)
     loci = choose_loci(aligned.source, **where)
     r, n = _correlations(aligned, as_hess)
     most = min(eigenvalues, math.ceil(min(n) / (2 * len(loci)))) if as_hess else eigenvalues
@@ -193,7 +144,7 @@ def _check_overlap(
         )
 
 
-def _correlations(aligned: Aligned, as_hess: bool) -> tuple[Floats, tuple[float, ...]]:
+def _correlations(aligned: Aligned, as_hess: bool) -> tuple[Array, tuple[float, ...]]:
     """Those of the variants with each trait, and the n for which chance gives r2 a mean of 1 / n."""
     z, n = aligned["z"], aligned["n"] - (not as_hess)
     r = (z if as_hess else standardised(z, aligned["n"])) / np.sqrt(n)
@@ -201,8 +152,8 @@ def _correlations(aligned: Aligned, as_hess: bool) -> tuple[Floats, tuple[float,
 
 
 def _heritability(
-    forms: Floats, k: NDArray[Any], n: float, as_hess: bool
-) -> tuple[Floats, Floats, Floats]:
+    forms: Array, k: NDArray[Any], n: float, as_hess: bool
+) -> tuple[Array, Array, Array]:
     """The estimates, their SEs, and their variances as they add up.
 
     For a sum, negative estimates must stand; a block's own SE is never below that under the null.
@@ -212,30 +163,26 @@ def _heritability(
     return h2, se, local.heritability_variance(h2, k, n)
 
 
-def _total(name: str, values: Floats, variances: Floats, least: Floats) -> LocalTotal:
+def _total(name: str, values: Array, variances: Array, least: Array) -> LocalTotal:
     se = math.sqrt(max(variances.sum(), least.sum()))
     return LocalTotal(total=name, n_loci=len(values), estimate=float(values.sum()), se=se)
 
 
 def _one_trait(
-    forms: Floats, k: NDArray[Any], n: float, as_hess: bool
-) -> tuple[dict[str, Floats], list[LocalTotal]]:
+    forms: Array, k: NDArray[Any], n: float, as_hess: bool
+) -> tuple[dict[str, Array], list[LocalTotal]]:
     from scipy.special import betaincc
 
     h2, se, variances = _heritability(forms[:, 0, 0], k, n, as_hess)
-    p_value = betaincc(
-        k / 2, (n - k) / 2, forms[:, 0, 0].clip(0, 1)
-    )  # the F test of the regression
+    p_value = betaincc(k / 2, (n - k) / 2, forms[:, 0, 0].clip(0, 1))  # the F test
     total = _total("h2", h2, variances, local.heritability_variance(0 * h2, k, n))
     return {"h2": h2, "se": se, "p_value": p_value}, [total]
 
 
 def _two_traits(
-    forms: Floats, k: NDArray[Any], n: Any, shared: float, null: float, as_hess: bool
-) -> tuple[dict[str, Floats], list[LocalTotal]]:
-    from scipy.special import ndtr
-
-    columns: dict[str, Floats] = {}
+    forms: Array, k: NDArray[Any], n: Any, shared: float, null: float, as_hess: bool
+) -> tuple[dict[str, Array], list[LocalTotal]]:
+    columns: dict[str, Array] = {}
     totals = []
     for index, name in enumerate(("first", "second")):
         own, (total,) = _one_trait(forms[:, index:, index:], k, n[index], as_hess)
@@ -249,6 +196,6 @@ def _two_traits(
     variances = local.covariance_variance(covariance, (first, second), k, n, null)
     se = np.sqrt(np.maximum(variances, least))
     clear = (first > 2 * columns["se_first"]) & (second > 2 * columns["se_second"])
-    columns |= {"covariance": covariance, "se": se, "p_value": 2 * ndtr(-np.abs(covariance) / se)}
+    columns |= {"covariance": covariance, "se": se, "p_value": p_values(covariance / se)}
     columns["rg"] = covariance / np.sqrt(np.where(clear, first * second, np.nan))
     return columns, [*totals, _total("covariance", covariance, variances, least)]

@@ -4,39 +4,26 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError
+from daskh2.estimators.block_regression import Array
 from daskh2.io.sources import Index
 from daskh2.loci.aligned import Aligned
 from daskh2.loci.ancestries import unite
 from daskh2.loci.definitions import LocusOptions, choose_loci, flanked
-from daskh2.loci.effects import single_factors
-from daskh2.loci.estimators.agreement import Floats
-from daskh2.loci.estimators.bayes import at_most_one, credible_set, log_sum
+from daskh2.loci.effects import single_factors, z_at
+from daskh2.loci.estimators.bayes import at_most_one, credible_set
 from daskh2.loci.estimators.susie import Fit, Population, Settings, Signal, susie
+from daskh2.loci.priors import log_prior
 from daskh2.loci.tasks import LD, Failure, Locus, run_loci
 from daskh2.protocols.ld.ld_source import VariantList
 
-SIGNIFICANT = 5e-8
-
 _FLANK_BASES, _FLANK_VARIANTS = 250_000, 1000
 _FAR_BASES, _FAR_VARIANTS, _FAR_Z = 2_000_000, 25, 10
-
-
-def z_at(p: float) -> float:
-    """The Z score with this two-sided P value."""
-    if not 0 < p <= 1:
-        raise InputError(f"A threshold of P must be above 0 and at most 1, not {p}.")
-    return -NormalDist().inv_cdf(p / 2)
-
-
-def are_blocks(options: LocusOptions) -> bool:
-    return not (options.get("regions") or options.get("leads"))
 
 
 @dataclass(frozen=True)
@@ -55,8 +42,10 @@ class Mapper:
     def of(
         cls, studies: list[Aligned], settings: Settings, exact_ld: bool, prior_sd: float | None
     ) -> "Mapper":
-        if not (settings.effects >= 1 and 0 < settings.coverage < 1 and 0 <= settings.purity <= 1):
-            raise InputError("Give --effects of 1 or more, and --coverage and --purity below 1.")
+        if not (
+            settings.max_causal >= 1 and 0 < settings.coverage < 1 and 0 <= settings.purity <= 1
+        ):
+            raise InputError("Give --max-causal of 1 or more, and --coverage and --purity below 1.")
         united = unite([study.source for study in studies])
         return cls(studies, *united, settings, exact_ld, prior_sd)
 
@@ -64,7 +53,7 @@ class Mapper:
         panels = [(study.source, places) for study, places in zip(self.studies, self.places)]
         return choose_loci(self.variants, panels, **options)
 
-    def spread(self, values: Sequence[NDArray[Any]], fill: float = math.nan) -> Floats:
+    def spread(self, values: Sequence[NDArray[Any]], fill: float = math.nan) -> Array:
         """Each study's values for its own variants, as studies by all variants."""
         whole = np.full((len(values), len(self.variants)), fill, float)
         for into, places, own in zip(whole, self.places, values):
@@ -72,12 +61,12 @@ class Mapper:
         return whole
 
     @cached_property
-    def z(self) -> Floats:
+    def z(self) -> Array:
         return self.spread([study["z"][0] for study in self.studies])
 
     def reaches(self, p: float) -> NDArray[np.bool_]:
         """Which variants have a P value of at most ``p``, in one study or in the sum of chi-squares."""
-        reached = np.fmax.reduce(np.abs(self.z)) >= z_at(p)
+        reached = self._strength >= z_at(p)
         if len(self.z) > 1:
             from scipy.special import chdtri
 
@@ -85,7 +74,7 @@ class Mapper:
         return reached
 
     @cached_property
-    def log_factors(self) -> Floats:
+    def log_factors(self) -> Array:
         """Single-variant log Bayes factors, added over the studies."""
         each = [single_factors(study, 0, self.prior_sd) for study in self.studies]
         return self.spread(each, 0).sum(axis=0)
@@ -97,40 +86,37 @@ class Mapper:
         """
         rows = flanked(self.variants, block.rows, _FLANK_BASES, _FLANK_VARIANTS)
         around = flanked(self.variants, block.rows, _FAR_BASES * far, len(self.variants))
-        for side in (around[around < rows[0]], around[around > rows[-1]]):
-            strength = np.nan_to_num(np.abs(self.z[:, side])).max(axis=0)
-            best = np.argsort(-strength, kind="stable")[:_FAR_VARIANTS]
-            rows = np.union1d(rows, side[best[strength[best] > _FAR_Z]])
-        return replace(block, rows=rows)
+        around = around[self._strength[around] > _FAR_Z]
+        before, after = (
+            np.sort(side[np.argsort(-self._strength[side], kind="stable")[:_FAR_VARIANTS]])
+            for side in (around[around < rows[0]], around[around > rows[-1]])
+        )
+        return replace(block, rows=np.concatenate([before, rows, after]))
 
     def usable(self, locus: Locus) -> Locus:
         """The locus without the variants that no study has a Z score for."""
-        return replace(locus, rows=locus.rows[~np.isnan(self.z[:, locus.rows]).all(axis=0)])
+        return replace(locus, rows=locus.rows[~np.isnan(self._strength[locus.rows])])
 
-    def fit(
-        self, loci: Sequence[Locus], with_ld: Sequence[bool], log_weights: Floats
-    ) -> list[Fit | Failure]:
-        """SuSiE for the loci marked ``with_ld``, and at most one causal variant for the others."""
-
-        def prior(locus: Locus) -> Floats:
-            return log_weights[locus.rows] - log_sum(log_weights[locus.rows])
-
+    def susie(self, loci: Sequence[Locus], log_weights: Array) -> list[Fit | Failure]:
         def arguments(locus: Locus) -> tuple[Any, ...]:
             populations, matrices = zip(*(self._population(i, locus) for i in range(len(self.z))))
-            return self.settings, prior(locus), populations, *matrices
+            return self.settings, log_prior(log_weights, locus), populations, *matrices
 
-        def single(locus: Locus) -> Fit | Failure:
-            if not len(locus.rows):
-                return Failure("no variant")
-            factors = self.log_factors[locus.rows]
-            pip = at_most_one(factors, prior(locus))
-            members = credible_set(pip, self.settings.coverage)
-            signal = Signal(0, members, float(pip[members].sum()), math.nan)
-            return Fit(pip, [signal] * bool(len(members)), factors[None])
+        return run_loci(loci, susie, arguments, "Fine-mapping", copies=2)
 
-        chosen = [locus for locus, wanted in zip(loci, with_ld) if wanted]
-        fits = iter(run_loci(chosen, susie, arguments, "Fine-mapping", copies=2))
-        return [next(fits) if wanted else single(locus) for locus, wanted in zip(loci, with_ld)]
+    def single(self, locus: Locus, log_weights: Array) -> Fit | Failure:
+        """The fit of at most one causal variant."""
+        if not len(locus.rows):
+            return Failure("no variant")
+        factors = self.log_factors[locus.rows]
+        pip = at_most_one(factors, log_prior(log_weights, locus))
+        members = credible_set(pip, self.settings.coverage)
+        signal = Signal(0, members, float(pip[members].sum()), math.nan)
+        return Fit(pip, [signal] * bool(len(members)), factors[None])
+
+    @cached_property
+    def _strength(self) -> Array:
+        return np.fmax.reduce(np.abs(self.z))
 
     @cached_property
     def _own_rows(self) -> Index:

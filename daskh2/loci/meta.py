@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
@@ -12,20 +11,19 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from daskh2.errors import InputError, examples
-from daskh2.io import chromosomes
-from daskh2.io.atomic import StrPath, check_writable, path_list
+from daskh2.estimators.block_regression import Array
+from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.summary.alleles import Palindromic
 from daskh2.io.summary.sumstats import trait_name
 from daskh2.io.table_writer import write_table
-from daskh2.io.variants import ALLELES, LOCUS, has
+from daskh2.io.variants import ALLELES, LOCUS, genome_order, has
 from daskh2.loci.estimators import meta as estimators
-from daskh2.loci.estimators.meta import Array, Studies
-from daskh2.loci.findings import Findings
+from daskh2.loci.estimators.meta import Studies
+from daskh2.loci.findings import Findings, Record, analysis
 from daskh2.loci.meta_overlap import estimated_overlap, given_overlap
 from daskh2.loci.meta_studies import Study, Union, load_studies
 from daskh2.messages import log
 from daskh2.protocols.summary.munge import lambda_gc
-from daskh2.provenance import recorded
 from daskh2.threads import in_threads
 
 SIGNIFICANT = 5e-8
@@ -35,12 +33,12 @@ _UNLIKE_SCALES = 2
 
 
 @dataclass(kw_only=True)
-class MetaAnalysis:
+class MetaAnalysis(Record):
     """The summary of a meta-analysis."""
 
     n_studies: int
     n_variants: int
-    weights: str
+    weight_by: str
     significant: int
     """The variants with a fixed-effect P below 5e-8."""
     lambda_gc: float
@@ -52,21 +50,17 @@ class MetaAnalysis:
 
     shown_by: ClassVar[str] = "daskh2.loci.pair_pages:meta_sections"
 
-    def row(self) -> dict[str, Any]:
-        shown = "n_studies n_variants weights significant lambda_gc file"
-        return {name: getattr(self, name) for name in shown.split()}
 
-
-@recorded
+@analysis
 def meta(
     sumstats: Sequence[StrPath],
     out: StrPath | None = None,
     *,
-    weights: Literal["se", "n"] | None = None,
+    weight_by: Literal["se", "n"] | None = None,
     re2: bool = False,
     m_values: float | None = None,
     m_prior: float = 0.2,
-    overlap: StrPath | ArrayLike | None = None,
+    z_correlation: StrPath | ArrayLike | None = None,
     per_study: bool = False,
     palindromic: Palindromic = "auto",
     **reading: Any,
@@ -77,7 +71,7 @@ def meta(
     ----------
     out
         Write the table here.
-    weights
+    weight_by
         ``"se"`` weighs effects by their inverse variance, and ``"n"`` Z scores by sample size. By
         default the first, if every file has effect sizes.
     re2
@@ -86,7 +80,7 @@ def meta(
         For variants with a P below this, add each study's probability of having the effect.
     m_prior
         The prior SD of the effect behind m-values.
-    overlap
+    z_correlation
         For studies that share people, the correlations of their Z scores under the null: a matrix,
         its file, or ``"estimate"``.
     per_study
@@ -102,22 +96,21 @@ def meta(
     A summary, with the table in ``variants``.
     """
     paths = path_list(sumstats)
-    if weights not in (None, "se", "n"):
-        raise InputError(f"--weights is se or n, not '{weights}'.")
+    if weight_by not in (None, "se", "n"):
+        raise InputError(f"--weight-by is se or n, not '{weight_by}'.")
     if palindromic not in get_args(Palindromic):
         raise InputError(f"--palindromic is one of {examples(get_args(Palindromic), 4)}.")
-    if m_values is not None and overlap is not None:
-        raise InputError("m-values are for independent studies; leave out --overlap or --m-values.")
+    if m_values is not None and z_correlation is not None:
+        raise InputError(
+            "m-values are for independent studies; leave out --z-correlation or --m-values."
+        )
     if not m_prior > 0:
         raise InputError(f"--m-prior must be above 0, not {m_prior}.")
-    if out is not None:
-        check_writable(out)
-        if Path(out).resolve() in [Path(path).resolve() for path in paths]:
-            raise InputError(f"{out} would replace an input; choose another --out.")
-    estimated = isinstance(overlap, str) and overlap == "estimate"
-    correlation = None if overlap is None or estimated else given_overlap(overlap, len(paths))
-    union = load_studies(paths, palindromic, weights == "n", reading)
-    layout = _Layout.of(union, weights)
+    estimated, correlation = isinstance(z_correlation, str) and z_correlation == "estimate", None
+    if z_correlation is not None and not estimated:
+        correlation = given_overlap(z_correlation, len(paths))
+    union = load_studies(paths, palindromic, weight_by == "n", reading)
+    layout = _Layout.of(union, weight_by)
     if estimated:
         correlation = estimated_overlap(union)
     names = [trait_name(path) for path in paths]
@@ -150,12 +143,12 @@ def meta(
     record = MetaAnalysis(
         n_studies=len(paths),
         n_variants=len(table),
-        weights="n" if layout.by_size else "se",
+        weight_by="n" if layout.by_size else "se",
         significant=int((table["p"] < SIGNIFICANT).sum()),
         lambda_gc=lambda_gc(table["z"].to_numpy() ** 2),
         file=None if out is None else str(out),
         flags=[f"{each.path}: {flag}" for each in union.studies for flag in each.flags] + flags,
-        details={"studies": [each.details for each in union.studies], "overlap": correlation},
+        details={"studies": [each.details for each in union.studies], "z_correlation": correlation},
         context=table,
     )
     return Findings([record], table, None)
@@ -172,10 +165,10 @@ class _Layout:
     """Of each genotype, where that turns Z scores into effects per allele."""
 
     @classmethod
-    def of(cls, union: Union, weights: str | None) -> "_Layout":
+    def of(cls, union: Union, weight_by: str | None) -> "_Layout":
         bare = [study.path for study in union.studies if study.se is None]
-        if bare and weights == "se":
-            raise InputError(f"{bare[0]} has no effect sizes, so --weights must be n.")
+        if bare and weight_by == "se":
+            raise InputError(f"{bare[0]} has no effect sizes, so --weight-by must be n.")
         if bare and (sizeless := [study.path for study in union.studies if study.n is None]):
             raise InputError(
                 f"{bare[0]} has no effect sizes, so studies are weighted by size, but {sizeless[0]} "
@@ -236,7 +229,7 @@ class _Layout:
         if scales and scales[-1][0] > _UNLIKE_SCALES * scales[0][0]:
             flags.append(
                 f"The trait's SD seems to be {scales[0][0]:.3g} in {scales[0][1]} but "
-                f"{scales[-1][0]:.3g} in {scales[-1][1]}. If their units differ, give --weights n."
+                f"{scales[-1][0]:.3g} in {scales[-1][1]}. If their units differ, give --weight-by n."
             )
         return flags
 
@@ -272,18 +265,12 @@ def _tests(studies: Studies, re2: bool) -> dict[str, NDArray[Any]]:
 def _table(union: Union, parts: list[dict[str, NDArray[Any]]]) -> pl.DataFrame:
     """The variants in the genome's order, with the columns of ``parts``, which are used up."""
     described = union.variants.select("variant_id", *LOCUS * has(union.variants, *LOCUS), *ALLELES)
-    order = _genome_order(described) if has(described, *LOCUS) else np.arange(len(described))
+    order = genome_order(described) if has(described, *LOCUS) else np.arange(len(described))
     columns = {"effect_allele_frequency": union.frequency[order]} if union.copies.any() else {}
     for name in list(parts[0]):
         columns[name] = np.concatenate([part.pop(name) for part in parts])[order]
     table = described[order].hstack(pl.DataFrame(columns, nan_to_null=True))
     return table.with_columns(pl.col("direction").cast(pl.String))
-
-
-def _genome_order(variants: pl.DataFrame) -> NDArray[np.intp]:
-    names = pl.Enum(sorted(variants["chromosome"].unique().drop_nulls(), key=chromosomes.sort_key))
-    keys = variants["position"], variants["chromosome"].cast(names).to_physical()
-    return np.lexsort([key.to_numpy() for key in keys])
 
 
 def _for_writing(table: pl.DataFrame) -> pl.DataFrame:

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from daskh2.errors import InputError
+from daskh2.estimators.block_regression import Array
 from daskh2.io.atomic import StrPath
 from daskh2.io.tables import read_table
-from daskh2.loci.estimators.meta import Array, null_correlation
+from daskh2.loci.estimators.meta import null_correlation
 from daskh2.loci.meta_studies import Union
 from daskh2.messages import log
 
@@ -32,8 +33,8 @@ def estimated_overlap(union: Union) -> Array:
     if len(unknown := np.argwhere(np.isnan(correlation))):
         first, second = (union.studies[index].path for index in unknown[0])
         raise InputError(
-            f"{first} and {second} share too few variants to estimate their overlap; give --overlap "
-            "a file of correlations."
+            f"{first} and {second} share too few variants to estimate their overlap; give "
+            "--z-correlation a file of correlations."
         )
     log.info(f"The correlations of null Z scores:\n{np.round(correlation, 3)}")
     return _checked(correlation, len(z), "The estimated overlap")

@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 
 from daskh2 import runtime
 from daskh2.errors import InputError
+from daskh2.estimators.block_regression import Array
 from daskh2.io.atomic import StrPath
 from daskh2.io.summary.alleles import Match, Palindromic, Rows, allele_codes, match_variants
 from daskh2.io.summary.sumstats import Sumstats, read_sumstats
 from daskh2.io.variants import ALLELES, LOCUS, has, with_loci
 from daskh2.protocols.summary.gwas_traits import per_trait
 from daskh2.protocols.summary.munge import provenance
-
-Array = NDArray[np.float64]
 
 _DESCRIBED = ("variant_id", *LOCUS, *ALLELES, "frequency")
 _OTHERS, _REPEATS = "the studies before it", "repeats an earlier variant"

@@ -17,14 +17,12 @@ from daskh2.io.summary.alleles import align, match_variants
 from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import LOCUS, has, read_ids, with_loci
 from daskh2.loci.aligned import DESCRIBED, Inputs, read_studies, split_inputs
+from daskh2.loci.effects import SIGNIFICANT, z_at
 from daskh2.loci.estimators.mr import Instruments, Line, steiger
-from daskh2.loci.findings import Findings
+from daskh2.loci.findings import Findings, Record, analysis
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource, Window
-from daskh2.provenance import recorded
-
-P_THRESHOLD = 5e-8
 
 _EFFECTS = ("exposure_beta", "exposure_se", "outcome_beta", "outcome_se")
 _INDEPENDENT_R2 = 0.01
@@ -32,7 +30,7 @@ _WEAK_F, _LEAST_I2_GX, _LEVEL = 10, 0.9, 0.05
 
 
 @dataclass(kw_only=True)
-class CausalEffect:
+class CausalEffect(Record):
     """One method's estimate of the change in the outcome for a unit of the exposure."""
 
     method: str
@@ -55,12 +53,8 @@ class CausalEffect:
 
     shown_by: ClassVar[str] = "daskh2.loci.pair_pages:mr_sections"
 
-    def row(self) -> dict[str, Any]:
-        shown = "method exposure outcome n_instruments estimate se ci_low ci_high p_value q p_q"
-        return {name: getattr(self, name) for name in shown.split()}
 
-
-@recorded
+@analysis
 def mr(
     exposure: StrPath,
     outcome: StrPath,
@@ -107,9 +101,8 @@ def mr(
         raise InputError(f"--r2 must be above 0 and at most 0.9, not {r2}.")
     window = Window(window_kb)
     studies, units = _on_one_scale(read_studies([exposure, outcome], False, reading))
-    p_threshold = (
-        (P_THRESHOLD if instruments is None else 1) if p_threshold is None else p_threshold
-    )
+    if p_threshold is None:
+        p_threshold = SIGNIFICANT if instruments is None else 1
     table = _candidates(studies[0], studies[1], instruments, p_threshold)
     if panel is not None:
         table, ld = _clumped(table, open_ld(panel, **filters), window, r2)
@@ -189,9 +182,7 @@ def _candidates(
         names = (name for name in ("beta", "se", "n") if has(study.variants, name))
         both = both.hstack([study.variants[name].alias(f"{role}_{name}") for name in names])
     strength = (pl.col("exposure_beta") / pl.col("exposure_se")).abs()
-    reasons = {
-        f"P for the exposure above {p_threshold:g}": strength <= -special.ndtri(p_threshold / 2)
-    }
+    reasons = {f"P for the exposure above {p_threshold:g}": strength <= z_at(p_threshold)}
     if listed is not None:
         reasons["not in --instruments"] = ~pl.col("variant_id").is_in(read_ids(listed).implode())
     chosen = exposure.reduced_to(both, {}).without(reasons)
@@ -206,8 +197,8 @@ def _clumped(
     correlated, panel = r2 > _INDEPENDENT_R2, source.table(*DESCRIBED, "frequency")
     names = "The list of candidates", "the panel"
     match = match_variants(table, panel, palindromic="auto" if correlated else "keep", names=names)
-    if lost := {why: count for why, count in match.dropped.items() if count}:
-        log.info(f"Candidates without LD:{tally(lost)}")
+    if lost := tally(match.dropped):
+        log.info(f"Candidates without LD:{lost}")
     if not len(match.rows):
         raise InputError(f"No candidate instrument has the alleles that it has in {source.name}.")
     source = source.take(match.reference_rows)
@@ -228,10 +219,7 @@ def _spaced(table: pl.DataFrame, window: Window) -> pl.DataFrame:
     table = table.drop_nulls(LOCUS)
     if table.is_empty():
         raise InputError("No candidate instrument has a position; give --panel.")
-    chromosome, position = (
-        table["chromosome"].rank("dense").to_numpy(),
-        table["position"].to_numpy(),
-    )
+    chromosome, position = table.select(pl.col("chromosome").rank("dense"), "position").to_numpy().T
     left, kept = np.arange(len(table)), []
     while len(left):
         kept.append(lead := left[0])

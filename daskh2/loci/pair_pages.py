@@ -32,7 +32,7 @@ def meta_sections(records: Sequence[Any]) -> Iterator[Section]:
         top = table.top_k(_STRONGEST, by="log10p").sort(-pl.col("log10p"))
         shown = top.select(name for name in _SHOWN.split() if has(table, name))
         blocks.append(Table(shown.to_dicts(), "The strongest variants."))
-        weights = "inverse variance" if each.weights == "se" else "sample size"
+        weights = "inverse variance" if each.weight_by == "se" else "sample size"
         yield Section(
             "Meta-analysis",
             blocks,

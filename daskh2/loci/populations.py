@@ -12,6 +12,7 @@ from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.alleles import match_variants
 from daskh2.io.summary.sumstats import Sumstats, tally
+from daskh2.io.variants import LOCUS
 from daskh2.loci.aligned import DESCRIBED
 from daskh2.loci.estimators.populations import partner_sums, regressions
 from daskh2.messages import log
@@ -111,15 +112,12 @@ def _shared(first: LDSource, second: LDSource) -> tuple[list[LDSource], Array]:
     tables = [each.table(*DESCRIBED) for each in (second, first)]
     match = match_variants(*tables, palindromic="auto", names=(second.name, first.name))
     own, other = match.reference_rows, match.rows
-    kept = np.all(
-        [first[name][own] == second[name][other] for name in ("chromosome", "position")], axis=0
-    )
+    chromosome, position = first.table(*LOCUS)[own] == second.table(*LOCUS)[other]
+    kept = (chromosome & position).to_numpy(writable=True)
     if not kept.sum() > len(kept) / 2:
         raise InputError(f"{first.name} and {second.name} must be in the same genome build.")
     kept[kept] = other[kept] == np.maximum.accumulate(other[kept])  # two variants at one position
     lost = match.dropped | {"at another position": int(np.sum(~kept))}
-    lost = {why: count for why, count in lost.items() if count}
     log.info(f"The panels share {kept.sum():,} variants.{tally(lost)}")
-    return [first.take(own[kept]), second.take(other[kept])], np.where(
-        match.swapped[kept], -1.0, 1.0
-    )
+    signs = np.where(match.swapped[kept], -1.0, 1.0)
+    return [first.take(own[kept]), second.take(other[kept])], signs

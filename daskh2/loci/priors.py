@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError
+from daskh2.estimators.block_regression import Array
 from daskh2.io.annotations import read_values
 from daskh2.io.atomic import StrPath
-from daskh2.loci.estimators.agreement import Floats
 from daskh2.loci.estimators.annotation_priors import Evidence, fit_enrichments
 from daskh2.loci.estimators.bayes import log_sum
 from daskh2.loci.estimators.susie import Fit
+from daskh2.loci.findings import Record
 from daskh2.loci.tasks import Failure, Locus
 from daskh2.messages import log
 
@@ -24,7 +25,7 @@ _LEAST_EVIDENCE = 4.0
 
 
 @dataclass(kw_only=True)
-class AnnotationEnrichment:
+class AnnotationEnrichment(Record):
     """How much likelier a variant is to be causal for each unit of an annotation."""
 
     annotation: str
@@ -35,11 +36,8 @@ class AnnotationEnrichment:
     p_value: float
     n_signals: int
 
-    def row(self) -> dict[str, Any]:
-        return asdict(self)
 
-
-def given_log_weights(priors: StrPath | None, variants: pl.DataFrame) -> Floats:
+def given_log_weights(priors: StrPath | None, variants: pl.DataFrame) -> Array:
     """From lines of ``ID weight``. No variant is ruled out: those without take the least given."""
     if priors is None:
         return np.zeros(len(variants))
@@ -52,13 +50,18 @@ def given_log_weights(priors: StrPath | None, variants: pl.DataFrame) -> Floats:
     return np.log(weights.clip(least))
 
 
+def log_prior(log_weights: Array, locus: Locus) -> Array:
+    """Of each of a locus's variants being the causal one."""
+    return log_weights[locus.rows] - log_sum(log_weights[locus.rows])
+
+
 def learn_weights(
     annotations: dict[str, NDArray[Any]],
     loci: Sequence[Locus],
     fits: Sequence[Fit | Failure],
     owned: Sequence[Locus],
-    log_weights: Floats,
-) -> tuple[list[AnnotationEnrichment], Floats]:
+    log_weights: Array,
+) -> tuple[list[AnnotationEnrichment], Array]:
     """The enrichments that the fits' signals show, and the log weights that allow for them.
 
     An effect counts for the locus that owns its best variant.
@@ -70,7 +73,7 @@ def learn_weights(
     for locus, own, fit in zip(loci, owned, fits):
         if isinstance(fit, Failure):
             continue
-        prior = log_weights[locus.rows] - log_sum(log_weights[locus.rows])
+        prior = log_prior(log_weights, locus)
         best = locus.rows[(fit.log_factors + prior).argmax(axis=1)]
         telling = np.isin(best, own.rows) & (log_sum(fit.log_factors + prior) > _LEAST_EVIDENCE)
         if telling.any():

@@ -3,26 +3,25 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Estimate
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.sumstats import read_sumstats
-from daskh2.io.variants import has
-from daskh2.loci.aligned import Inputs, load_aligned
-from daskh2.loci.effects import scale_of
+from daskh2.io.variants import LOCUS, has
+from daskh2.loci.aligned import Aligned, Inputs, load_aligned
+from daskh2.loci.effects import SIGNIFICANT, scale_of, z_at
 from daskh2.loci.estimators import expression
-from daskh2.loci.findings import saved
-from daskh2.loci.genes import GeneRecord, described, gene_locus, placed
-from daskh2.loci.tasks import LD, Failure, Locus, run_loci
+from daskh2.loci.findings import analysis, saved
+from daskh2.loci.genes import Gene, GeneRecord, placed, split_genes
+from daskh2.loci.tasks import LD, Failure, run_loci
 from daskh2.messages import log
-from daskh2.provenance import recorded
+from daskh2.protocols.ld.ld_source import LDSource
 from daskh2.results import Results
 
 _MOST_CANDIDATES = 500
@@ -46,14 +45,14 @@ class MediationTest(GeneRecord):
     n_heidi: int = 0
 
 
-@recorded
+@analysis
 def smr(
     sumstats: StrPath,
     eqtl: StrPath,
     panel: Genotypes,
     out: StrPath | None = None,
     *,
-    p_threshold: float = 5e-8,
+    p_threshold: float = SIGNIFICANT,
     eqtl_columns: Mapping[str, str] | None = None,
     eqtl_n: float | None = None,
     ld_check: bool = True,
@@ -79,63 +78,61 @@ def smr(
     **inputs
         See `read_sumstats`, and for the panel `select`.
     """
-    limit = -special.ndtri(p_threshold / 2)
+    limit = z_at(p_threshold)
     table = _read_eqtls(eqtl, limit, eqtl_columns, eqtl_n)
-    aligned = load_aligned(sumstats, panel, variants="panel", require_n=False, **inputs)
-    aligned = aligned.checked() if ld_check else aligned
-    source, z = aligned.source, aligned["z"][0]
+    aligned = load_aligned(
+        sumstats, panel, variants="panel", require_n=False, ld_check=ld_check, **inputs
+    )
     if np.isnan(aligned["se"]).all() and np.isnan(aligned["n"]).all():
         raise InputError(f"{sumstats} has no effect sizes, so it needs a sample size; give --n.")
-    se = scale_of(aligned, 0).se
-    usable, genes, effects = np.isfinite(z * se), [], {}
-    for (name,), own in placed(table, source, str(eqtl)).group_by("gene", maintain_order=True):
-        own = own.drop_nulls("row")
-        own = own.filter(usable[own["row"].to_numpy()])
-        own = own.sort(-pl.col("z").abs(), "row").unique("row", keep="first", maintain_order=True)
-        rows, x_z = own["row"].to_numpy(), (own["z"] * own["sign"]).to_numpy()
-        kept = np.flatnonzero(
-            np.any(np.abs(x_z) > limit)
-            & (source["chromosome"][rows] == source["chromosome"][rows[:1]])
-            & (np.abs(source["position"][rows] - source["position"][rows[:1]]) <= _HEIDI_BASES)
-            & ((x_z**2 > expression.HEIDI_CHISQ) | (rows == rows[:1]))
-        )[:_MOST_CANDIDATES]
-        rows = rows[kept]
-        if has(own, "se"):
-            x_se = own["se"].to_numpy()[kept]
-        else:
-            x_se = ((own["n"].to_numpy() - 2 + x_z**2)[kept] * source["variance"][rows]) ** -0.5
-        genes.append(gene_locus(source, str(name), rows))
-        effects[name] = rows, x_z[kept] * x_se, x_se, z[rows] * se[rows], se[rows]
+    source, trait = aligned.source, aligned.studies[0].trait
+    candidates = _candidates(placed(table, source, str(eqtl)), aligned, limit)
+    genes = split_genes(source, table["gene"], candidates)
+    found = run_loci(
+        genes,
+        expression.heidi,
+        lambda at: (LD(source, at.rows), *at.values.values()),
+        "Testing genes",
+    )
+    return saved((_concluded(source, trait, *each) for each in zip(genes, found)), out)
 
-    def arguments(gene: Locus) -> tuple[Any, ...]:
-        rows, *rest = effects[gene.name]
-        return LD(source, rows), *rest
 
-    records = []
-    for gene, heidi in zip(genes, run_loci(genes, expression.heidi, arguments, "Testing genes")):
-        record = MediationTest(**described(gene, aligned.studies[0].trait))
-        if len(gene.rows):
-            row, x, x_se, y, y_se = (values[0].item() for values in effects[gene.name])
-            record.variant_id = source["variant_id"][row]
-            records.append(_concluded(record, Estimate(x, x_se), Estimate(y, y_se), heidi))
-        else:
-            records.append(
-                replace(record, problem="no strong eQTL is in both the GWAS and the panel")
-            )
-    return saved(records, out)
+def _candidates(eqtls: pl.DataFrame, gwas: Aligned, limit: float) -> pl.DataFrame:
+    """Each gene's top eQTL, then its partners for HEIDI: the effects x on it, and y on the trait."""
+    z, y_se = pl.col("z"), scale_of(gwas, 0).se
+    panel = gwas.source.table(*LOCUS, "variance").with_columns(y=gwas["z"][0] * y_se, y_se=y_se)
+    eqtls = eqtls.drop_nulls("row").select("gene", "row", z * pl.col("sign"), pl.col("^(se|n)$"))
+    eqtls = eqtls.hstack(panel[eqtls["row"]]).filter(pl.col("y").is_finite())
+    eqtls = eqtls.sort(-z.abs(), "row").unique(["gene", "row"], keep="first", maintain_order=True)
+    chromosome, position, row = map(pl.col, (*LOCUS, "row"))
+    eqtls = eqtls.filter(
+        z.abs().first().over("gene") > limit,
+        chromosome == chromosome.first().over("gene"),
+        (position - position.first().over("gene")).abs() <= _HEIDI_BASES,
+        (z**2 > expression.HEIDI_CHISQ) | (row == row.first().over("gene")),
+    ).filter(row.cum_count().over("gene") <= _MOST_CANDIDATES)
+    implied = ((pl.col("n") - 2 + z**2) * pl.col("variance")) ** -0.5
+    x_se = pl.col("se") if has(eqtls, "se") else implied
+    return eqtls.select("gene", "row", (z * x_se).alias("x"), x_se.alias("x_se"), "y", "y_se")
 
 
 def _concluded(
-    record: MediationTest, x: Estimate, y: Estimate, heidi: tuple[float, int] | Failure
+    source: LDSource, trait: str, gene: Gene, heidi: tuple[float, int] | Failure
 ) -> MediationTest:
-    effect = expression.smr(x, y)
-    record = replace(
-        record, eqtl_z=x.z, gwas_z=y.z, beta=effect.value, se=effect.se, p_value=effect.p_two_sided
-    )
+    record = MediationTest(**gene.described("gene"), trait=trait)
+    if not len(gene.rows):
+        return replace(record, problem="no strong eQTL is in both the GWAS and the panel")
+    top = [float(values[0]) for values in gene.values.values()]
+    effect = expression.smr(x := Estimate(*top[:2]), y := Estimate(*top[2:]))
+    record.variant_id = source.variants["variant_id"][int(gene.rows[0])]
+    record.eqtl_z, record.gwas_z = x.z, y.z
+    record.beta, record.se, record.p_value = effect.value, effect.se, effect.p_two_sided
     if isinstance(heidi, Failure):
-        return replace(record, problem=heidi.cause)
-    problem = "too few variants for HEIDI" if math.isnan(heidi[0]) else ""
-    return replace(record, p_heidi=heidi[0], n_heidi=heidi[1], problem=problem)
+        record.problem = heidi.cause
+    else:
+        record.p_heidi, record.n_heidi = heidi
+        record.problem = "too few variants for HEIDI" * math.isnan(record.p_heidi)
+    return record
 
 
 def _read_eqtls(

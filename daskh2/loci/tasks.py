@@ -1,22 +1,24 @@
-"""Running an estimator over loci, as one Dask task each."""
+"""Running an estimator over loci, of which each Dask task takes a batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any, Self, TypeVar
 
 import numpy as np
+import xarray as xr
 from dask.delayed import Delayed
 
 from daskh2 import runtime
 from daskh2.errors import InputError, examples
 from daskh2.io.sources import Index
-from daskh2.loci.findings import table_row
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_source import LDSource, VariantList
-from daskh2.reductions import ld
+from daskh2.reductions.blocks import blocks
+from daskh2.reductions.ld_squares import squares
 from daskh2.reductions.scheduling import compute, task, task_memory, workers
 
-T = TypeVar("T")
+_BATCH_BYTES, _BATCH_VARIANTS = 24 << 20, 16_384
 
 
 @dataclass(frozen=True)
@@ -30,31 +32,18 @@ class Locus:
     rows: Index
 
     @classmethod
-    def of(cls, source: VariantList, rows: Index, name: str = "") -> "Locus":
-        """The locus that just spans these rows, which rise."""
-        chromosome, (start, end) = source["chromosome"][rows[0]], source["position"][rows[[0, -1]]]
-        return cls(name or f"{chromosome}:{start}-{end}", chromosome, int(start), int(end), rows)
+    def of(cls, source: VariantList, rows: Index, name: str = "", **fields: Any) -> Self:
+        """The locus that just spans these rows."""
+        if not len(rows):
+            return cls(name, "", 0, 0, rows, **fields)
+        chromosome = source.variants["chromosome"][first := int(rows.min())]
+        start, end = source["position"][[first, rows.max()]].tolist()
+        return cls(name or f"{chromosome}:{start}-{end}", chromosome, start, end, rows, **fields)
 
-    def described(self) -> dict[str, Any]:
-        """The fields with which the record of a locus begins."""
+    def described(self, called: str = "locus") -> dict[str, Any]:
+        """The fields with which its record begins."""
         place = {"chromosome": self.chromosome, "start": self.start, "end": self.end}
-        return {"locus": self.name, **place, "n_variants": len(self.rows)}
-
-
-@dataclass(kw_only=True)
-class LocusRecord:
-    """What every row about a locus holds. Subclasses add estimates, with NaN for a default."""
-
-    locus: str
-    chromosome: str
-    start: int
-    end: int
-    n_variants: int
-    problem: str = ""
-    """Why the locus has no estimate, or why it calls for caution."""
-
-    def row(self) -> dict[str, Any]:
-        return table_row(self)
+        return {called: self.name, **place, "n_variants": len(self.rows)}
 
 
 @dataclass(frozen=True)
@@ -72,88 +61,111 @@ class LD:
     rows: Index
     dtype: type = np.float64
 
+    def nbytes(self, copies: float) -> float:
+        return copies * np.dtype(self.dtype).itemsize * len(self.rows) ** 2
 
-def run_loci(
-    loci: Sequence[Locus],
-    estimator: Callable[..., T],
-    arguments: Callable[[Locus], tuple[Any, ...]],
-    label: str,
-    copies: float = 2,
-) -> list[T | Failure]:
-    """``estimator(*arguments(locus))`` for each locus, with every `LD` made a matrix of its own.
+    def gather(self, groups: Sequence[Index]) -> Delayed:
+        return squares(self.source.correlations, groups, self.dtype)
 
-    A locus that is empty, too large or raises an error gives a `Failure`, and the others go on.
-    The estimator may hold ``copies`` of its matrices, the first included. Loci too large to share
-    the memory run one at a time.
-    """
-    results: dict[int, T | Failure] = {}
-    together: dict[int, Delayed] = {}
-    alone: dict[int, Delayed] = {}
-    banded: set[str] = set()
-    spare, count = task_memory(), workers()
-    for index, locus in enumerate(loci):
-        if not len(locus.rows):
-            results[index] = Failure("no variant")
-            continue
-        given = arguments(locus)
-        wanted = [each for each in given if isinstance(each, LD)]
-        needed = sum(_bytes(each, copies) for each in wanted)
-        if needed > spare:
-            size = runtime.format_size(needed + runtime.INTERPRETER_BYTES)
-            results[index] = Failure(f"needs {size}; raise --memory or make the locus smaller")
-            continue
-        parts = [_pending(each, banded) if isinstance(each, LD) else each for each in given]
-        # Half of the memory is left to the statistics, the panel's variants and the results.
-        queue = together if needed * count <= spare / 2 else alone
-        queue[index] = task(_attempt, estimator, *parts)
-    for warning in banded:
-        log.warning(warning)
-    for batch in filter(None, [together, *({index: one} for index, one in alone.items())]):
-        results.update(zip(batch, compute(list(batch.values()), label)))
-    ordered = [results[index] for index in range(len(loci))]
-    failed = [
-        f"{at.name}: {one.cause}" for at, one in zip(loci, ordered) if isinstance(one, Failure)
-    ]
-    if failed:
-        log.warning(f"{label}: {len(failed):,} of {len(loci):,} loci failed: {examples(failed)}.")
-    return ordered
+    def is_known(self) -> bool:
+        """Whether the source holds every pair."""
+        if self.source.stored_window is None or not len(self.rows):
+            return True
+        ends = np.array([self.rows.min(), self.rows.max()])
+        return self.source.correlations.take(ends).covers(np.full(2, 2))
 
 
 @dataclass(frozen=True)
-class _Pending:
-    panels: ld.Panels
-    size: int
-    order: Index | None
-    dtype: type
+class Calls:
+    """Stands for the block of genotypes of some variants, of a source that was made from ``ds``."""
 
-    def matrix(self) -> ld.Matrix:
-        matrix = ld.assemble([(0, self.panels)], self.size, self.dtype)
-        return matrix if self.order is None else matrix[np.ix_(self.order, self.order)]
+    source: LDSource
+    rows: Index
+    ds: xr.Dataset
 
+    def nbytes(self, copies: float) -> float:
+        return len(self.rows) * (10 * self.source.n_samples + copies * 8 * len(self.rows))
 
-def _bytes(wanted: LD, copies: float) -> float:
-    size = len(wanted.rows)
-    return size * (
-        np.dtype(wanted.dtype).itemsize * copies * size + wanted.source.correlations.variant_bytes
-    )
+    def gather(self, groups: Sequence[Index]) -> Delayed:
+        (block,) = blocks(self.ds, [self.source["row"][np.concatenate(groups)]])
+        return task(np.split, block, np.cumsum([len(rows) for rows in groups[:-1]], dtype=int))
 
 
-def _pending(wanted: LD, banded: set[str]) -> Delayed | _Pending:
-    rows, order = np.unique(wanted.rows, return_inverse=True)
-    if not len(rows):
-        return _Pending([], 0, None, wanted.dtype)
-    source, stops = wanted.source, np.full(len(rows), len(rows))
-    chosen = source.correlations.take(rows)
-    if not chosen.covers(stops):
-        banded.add(source.beyond_window)
-    (panels,) = chosen.panels(stops, [(0, len(rows))])
-    shuffled = None if np.array_equal(rows, wanted.rows) else order
-    return task(_Pending, panels, len(rows), shuffled, wanted.dtype)
+L = TypeVar("L", bound=Locus)
+T = TypeVar("T")
+
+
+def run_loci(
+    loci: Sequence[L],
+    estimator: Callable[..., T],
+    arguments: Callable[[L], tuple[Any, ...]],
+    label: str,
+    copies: float = 2,
+) -> list[T | Failure]:
+    """``estimator(*arguments(locus))`` for each locus, with every `LD` and `Calls` made an array.
+
+    A locus that is empty, too large or raises an error gives a `Failure`, and the others go on.
+    The estimator, which may be a task, holds ``copies`` squares of its variants. Loci too large to
+    share the memory run one at a time.
+    """
+    given = {index: arguments(at) for index, at in enumerate(loci) if len(at.rows)}
+    matrices = (one for own in given.values() for one in own if isinstance(one, LD))
+    for warning in {one.source.beyond_window for one in matrices if not one.is_known()}:
+        log.warning(warning)
+    rounds, found = _plan(loci, given, copies)
+    for batches in rounds:
+        tasks = [_batch(estimator, [given[index] for index in batch]) for batch in batches]
+        found.update(zip(chain(*batches), chain(*compute(tasks, label))))
+    results = [found.get(index, Failure("no variant")) for index in range(len(loci))]
+    failed = [f"{at.name}: {it.cause}" for at, it in zip(loci, results) if isinstance(it, Failure)]
+    if failed:
+        log.warning(f"{label}: {len(failed):,} of {len(loci):,} loci failed: {examples(failed)}.")
+    return results
+
+
+def _plan(
+    loci: Sequence[Locus], given: dict[int, tuple[Any, ...]], copies: float
+) -> tuple[list[list[list[int]]], dict[int, Any]]:
+    """Rounds of batches of neighbouring loci, and the failures of those that cannot fit."""
+    spare, count = task_memory(), workers()
+    room = spare / (2 * count)  # half is left to the statistics, the variants and the results
+    most = min(_BATCH_VARIANTS, sum(len(at.rows) for at in loci) / (4 * count))
+    together: list[list[int]] = []
+    alone, failures, filled = [], {}, 1.0
+    for index in sorted(given, key=lambda index: loci[index].rows[0]):
+        pending = [one for one in given[index] if isinstance(one, LD | Calls)]
+        read = sum(len(one.rows) * one.source.correlations.variant_bytes for one in pending)
+        needed = read + sum(one.nbytes(copies) for one in pending)
+        if needed > spare:
+            size = runtime.format_size(needed + runtime.INTERPRETER_BYTES)
+            failures[index] = Failure(f"needs {size}; raise --memory or make the locus smaller")
+        elif needed > room:
+            alone.append([[index]])
+        else:
+            share = max(read / min(_BATCH_BYTES, room / 4), len(loci[index].rows) / most)
+            if (filled := filled + share) > 1:
+                together.append([])
+                filled = share
+            together[-1].append(index)
+    return [together, *alone] if together else alone, failures
+
+
+def _batch(estimator: Callable[..., Any], given: Sequence[tuple[Any, ...]]) -> Delayed:
+    columns = [
+        own[0].gather([one.rows for one in own]) if isinstance(own[0], LD | Calls) else own
+        for own in zip(*given)
+    ]
+    return task(_attempt_each, estimator, len(given), *columns)
+
+
+def _attempt_each(estimator: Callable[..., T], count: int, *columns: Iterable[Any]) -> list[Any]:
+    sources = [iter(column) for column in columns]
+    return [_attempt(estimator, *map(next, sources)) for _ in range(count)]
 
 
 def _attempt(estimator: Callable[..., T], *arguments: Any) -> T | Failure:
     try:
-        return estimator(*(one.matrix() if isinstance(one, _Pending) else one for one in arguments))
+        return estimator(*arguments)
     except InputError as error:
         return Failure(str(error))
     except (ValueError, ArithmeticError, MemoryError) as error:

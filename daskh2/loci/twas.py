@@ -14,12 +14,12 @@ from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import Index
 from daskh2.io.summary.weights import read_weights
 from daskh2.io.tables import read_table
-from daskh2.loci.aligned import Aligned, Inputs, Paths, load_aligned
+from daskh2.loci.aligned import Inputs, Paths, load_aligned
 from daskh2.loci.estimators import expression
-from daskh2.loci.findings import saved
-from daskh2.loci.genes import GENE_COLUMNS, GeneRecord, described, gene_locus, placed
-from daskh2.loci.tasks import LD, Failure, Locus, run_loci
-from daskh2.provenance import recorded
+from daskh2.loci.findings import analysis, saved
+from daskh2.loci.genes import GENE_COLUMNS, Gene, GeneRecord, placed, split_genes
+from daskh2.loci.tasks import LD, Failure, run_loci
+from daskh2.protocols.ld.ld_source import LDSource
 from daskh2.results import Results
 
 _NEIGHBOURS = 25
@@ -42,7 +42,7 @@ class ExpressionTest(GeneRecord):
     p_value: float = math.nan
 
 
-@recorded
+@analysis
 def twas(
     sumstats: StrPath,
     weights: Paths,
@@ -72,32 +72,31 @@ def twas(
         See `read_sumstats`, and for the panel `select`.
     """
     table = _read_models(weights)
-    aligned = load_aligned(sumstats, panel, variants="panel", require_n=False, **inputs)
-    aligned = aligned.checked() if ld_check else aligned
+    aligned = load_aligned(
+        sumstats, panel, variants="panel", require_n=False, ld_check=ld_check, **inputs
+    )
     source, z, typed = aligned.source, aligned["z"][0], np.flatnonzero(aligned.present[0])
-    genes: list[Locus] = []
-    models: dict[str, tuple[Index, Array, float]] = {}
-    table = placed(table, source, "The weights")
-    for (name,), model in table.group_by("gene", maintain_order=True):
-        known = model.drop_nulls("row").sort("row")
-        rows, own = known["row"].to_numpy(), (known["weight"] * known["sign"]).to_numpy()
-        if len(repeats := np.flatnonzero(np.diff(rows) == 0)):
-            raise InputError(f"{name} has two weights for {known['variant_id'][int(repeats[0])]}.")
-        share = own @ own / (model["weight"] ** 2).sum() if len(rows) else 0.0
-        genes.append(gene_locus(source, str(name), rows))
-        models[str(name)] = rows, own * np.sqrt(source["variance"][rows]), float(share)
+    weight = pl.col("weight")
+    table = table.with_columns(share=weight**2 / (weight**2).sum().over("gene"))
+    known = placed(table, source, "The weights").drop_nulls("row").sort("row")
+    if len(repeats := known.filter(pl.struct("gene", "row").is_duplicated())):
+        raise InputError(f"{repeats['gene'][0]} has two weights for {repeats['variant_id'][0]}.")
+    scale = np.sqrt(source["variance"][known["row"].to_numpy()])
+    known = known.select("gene", "row", "share", weight * pl.col("sign") * scale)
+    genes = split_genes(source, table["gene"], known)
 
-    def arguments(gene: Locus) -> tuple[LD, Array, Array]:
-        rows, own, _ = models[gene.name]
-        rows = np.r_[rows, _neighbours(aligned, typed, rows)]
-        return LD(source, rows), z[rows], np.pad(own, (0, len(rows) - len(own)))
+    def arguments(gene: Gene) -> tuple[LD, Array, Array]:
+        more = _neighbours(source, typed, gene.rows[np.isnan(z[gene.rows])], gene.rows)
+        rows = np.append(gene.rows, more)
+        return LD(source, rows), z[rows], np.append(gene.values["weight"], 0 * more)
 
     records = []
     for gene, found in zip(genes, run_loci(genes, expression.twas, arguments, "Testing genes", 3)):
         record = ExpressionTest(
-            **described(gene, aligned.studies[0].trait),
+            **gene.described("gene"),
+            trait=aligned.studies[0].trait,
             n_imputed=int(np.isnan(z[gene.rows]).sum()),
-            weight_share=models[gene.name][2],
+            weight_share=round(float(gene.values["share"].sum()), 12),
         )
         records.append(_concluded(record, found, r2_min))
     return saved(records, out)
@@ -117,12 +116,14 @@ def _concluded(
     return replace(record, r2=found.r2, z=found.z, p_value=Estimate(found.z, 1).p_two_sided)
 
 
-def _neighbours(aligned: Aligned, typed: Index, rows: Index) -> Index:
-    """The further variants from which those of ``rows`` that lack a Z score are imputed."""
-    lacking, chromosome = rows[np.isnan(aligned["z"][0, rows])], aligned.source["chromosome"]
+def _neighbours(source: LDSource, typed: Index, lacking: Index, own: Index) -> Index:
+    """The variants, beside a gene's ``own``, from which those ``lacking`` a Z score are imputed."""
+    if not len(lacking):
+        return lacking
     near = np.searchsorted(typed, lacking)[:, None] + np.arange(-_NEIGHBOURS, _NEIGHBOURS)
     near = typed[near.clip(0, len(typed) - 1)]
-    return np.setdiff1d(near[chromosome[near] == chromosome[lacking, None]], rows)
+    here, there = (source.chromosome_edges.searchsorted(it, "right") for it in (lacking, near))
+    return np.setdiff1d(near[there == here[:, None]], own)
 
 
 def _read_models(paths: Paths) -> pl.DataFrame:

@@ -19,9 +19,7 @@ from daskh2.cli.options import FILE, FRACTION, command
 )
 @click.option("--out", type=FILE, help="A table of variants, with pip and credible_set.")
 @click.option("--method", type=click.Choice(["susie", "abf"]), help="[default: susie]")
-@click.option(
-    "--effects", type=click.IntRange(1), help="Most causal variants a locus. [default: 10]"
-)
+@click.option("--max-causal", type=click.IntRange(1), help="Variants in a locus. [default: 10]")
 @click.option("--coverage", type=FRACTION, help="Of a credible set. [default: 0.95]")
 @click.option("--purity", type=click.FloatRange(0, 1), help="Least |r| in a set. [default: 0.5]")
 @click.option("--p-threshold", type=R2, help="Fit SuSiE where P is below. [default: Bonferroni's]")

@@ -11,7 +11,7 @@ from daskh2.cli.sumstats_options import reading
 @click.argument("sumstats", type=FILE, nargs=-1, required=True)
 @click.option("--out", type=FILE, required=True, help="The table to write.")
 @click.option(
-    "--weights",
+    "--weight-by",
     type=click.Choice(["se", "n"]),
     help="By inverse variance or by sample size. [default: se, if every file has effect sizes]",
 )
@@ -21,7 +21,7 @@ from daskh2.cli.sumstats_options import reading
 )
 @click.option("--m-prior", type=float, help="Prior SD of effects, for m-values. [default: 0.2]")
 @click.option(
-    "--overlap", metavar="FILE|estimate", help="Correlations of studies that share people."
+    "--z-correlation", metavar="FILE|estimate", help="Under the null, of studies that share people."
 )
 @click.option("--per-study", is_flag=True, help="Add each study's aligned effect and SE.")
 @click.option(

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from daskh2.estimators.block_regression import Array
+from daskh2.loci.estimators.whitening import whitener
 
 _SUSPICION, _CONVICTION = 10.0, 25.0
 """The t^2 that makes a suspect, and the deviance that leaving it out must save."""
@@ -42,7 +43,7 @@ def panel_noise(n: float, n_panel: float) -> float:
     return max(0.0, 1 / n_panel - 1 / n)
 
 
-def allow_for_sizes(ld: Floats, n: Floats) -> Floats:
+def allow_for_sizes(ld: Array, n: Array) -> Array:
     """Turn LD, in place, into the correlation of Z scores from nested samples of sizes ``n``."""
     if n.max() > 1.01 * n.min():
         roots = np.sqrt(n)
@@ -51,29 +52,27 @@ def allow_for_sizes(ld: Floats, n: Floats) -> Floats:
     return ld
 
 
-def disagreements(ld: Floats, z: Floats, n: Floats, n_panel: int) -> list[Disagreement]:
+def disagreements(ld: Array, z: Array, n: Array, n_panel: int) -> list[Disagreement]:
     """The Z scores of a window that disagree with the others. ``n`` may be NaN for unknown."""
     known = not np.isnan(n).any()
     ld = allow_for_sizes(ld, n) if known else ld
     judge = partial(_judge, ld, z, n_panel, panel_noise(np.median(n) if known else np.inf, n_panel))
-    ridge = _RIDGE + 0.3 * len(z) / n_panel
-    precision = np.linalg.inv(ld + ridge * np.eye(len(z)))
-    if not (precision.diagonal() > 0).all():  # LD cut off at a window has negative eigenvalues
-        precision = np.linalg.inv(ld + (ridge - np.linalg.eigvalsh(ld)[0]) * np.eye(len(z)))
+    root = whitener(ld, _RIDGE + 0.3 * len(z) / n_panel)
     kept = np.ones(len(z), bool)
     while kept.sum() > max(len(z) / 2, 1):
-        misfit = (precision @ z) ** 2 / np.where(kept, precision.diagonal(), np.inf)
+        diagonal = np.einsum("ij,ij->j", root, root)
+        misfit = (root @ z @ root) ** 2 / np.where(kept, diagonal, np.inf)
         suspects = (j for j in np.argsort(-misfit)[:_SUSPECTS] if misfit[j] > _SUSPICION)
         convict = next((j for j in suspects if judge(j, kept)[0] > _CONVICTION), None)
         if convict is None:
             break
         kept[convict] = False
-        precision -= np.outer(precision[convict], precision[convict] / precision[convict, convict])
+        root -= np.outer(root[:, convict], root[:, convict] @ root / diagonal[convict])
     return [judge(j, kept)[1] for j in np.flatnonzero(~kept).tolist()]
 
 
 def _judge(
-    ld: Floats, z: Floats, n_panel: int, noise: float, suspect: int, kept: NDArray[np.bool_]
+    ld: Array, z: Array, n_panel: int, noise: float, suspect: int, kept: NDArray[np.bool_]
 ) -> tuple[float, Disagreement]:
     """The deviance that leaving a variant out saves among its best tags and the window's signals.
 
@@ -101,7 +100,7 @@ def _judge(
 
 
 def _explained(
-    ld: Floats, z: Floats, usable: NDArray[np.bool_], spread: float
+    ld: Array, z: Array, usable: NDArray[np.bool_], spread: float
 ) -> tuple[float, list[int]]:
     """The most deviance, less a cost for each, that effects of variance ``spread`` explain; and those.
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskh2.loci.estimators.agreement import Floats
+from daskh2.estimators.block_regression import Array
 from daskh2.loci.estimators.bayes import log_sum, normalised
 
 PRIOR_SD = 2.0
@@ -19,21 +19,21 @@ PRIOR_SD = 2.0
 class Evidence(NamedTuple):
     """The effects of one locus."""
 
-    annotations: Floats
+    annotations: Array
     """Variants by annotations."""
-    log_prior: Floats
-    log_factors: Floats
+    log_prior: Array
+    log_factors: Array
     """Effects by variants."""
 
 
 class Enrichments(NamedTuple):
-    log_enrichment: Floats
-    se: Floats
-    chi_square: Floats
+    log_enrichment: Array
+    se: Array
+    chi_square: Array
     """The likelihood ratio of each annotation, the others being fitted both times."""
 
 
-def fit_enrichments(loci: Sequence[Evidence], units: Floats) -> Enrichments:
+def fit_enrichments(loci: Sequence[Evidence], units: Array) -> Enrichments:
     """Fit g. ``units`` are the changes in each annotation to which `PRIOR_SD` refers."""
     precision = (units / PRIOR_SD) ** 2
     free = np.ones(len(units), bool)
@@ -45,8 +45,8 @@ def fit_enrichments(loci: Sequence[Evidence], units: Floats) -> Enrichments:
 
 
 def _climb(
-    loci: Sequence[Evidence], precision: Floats, g: Floats, free: np.ndarray
-) -> tuple[Floats, float, Floats]:
+    loci: Sequence[Evidence], precision: Array, g: Array, free: np.ndarray
+) -> tuple[Array, float, Array]:
     """Newton's method with halving, in the ``free`` coordinates."""
     height, score, information = _point(loci, precision, g)
     for _ in range(100):
@@ -60,7 +60,7 @@ def _climb(
     return g, height, information
 
 
-def _point(loci: Sequence[Evidence], precision: Floats, g: Floats) -> tuple[float, Floats, Floats]:
+def _point(loci: Sequence[Evidence], precision: Array, g: Array) -> tuple[float, Array, Array]:
     """The penalised log likelihood, its score, and its information, made at least the prior's."""
     height, score, information = -precision @ g**2 / 2, -precision * g, np.zeros((len(g), len(g)))
     for annotations, log_prior, log_factors in loci:

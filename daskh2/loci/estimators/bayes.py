@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.loci.estimators.agreement import Floats
+from daskh2.estimators.block_regression import Array
 
 Rows = NDArray[np.intp]
 
@@ -13,43 +13,43 @@ CAUSAL = 1e-4
 """The prior probability that a variant is causal for a trait."""
 
 
-def log_sum(values: Floats) -> Floats:
+def log_sum(values: Array) -> Array:
     """The logarithm of the sum of the exponentials, along the last axis."""
     top = values.max(axis=-1, keepdims=True)
     return top[..., 0] + np.log(np.exp(values - top).sum(axis=-1))
 
 
-def normalised(log_weights: Floats) -> Floats:
+def normalised(log_weights: Array) -> Array:
     """Probabilities in proportion to the weights, along the last axis."""
     weights = np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-def log_bayes_factors(chi_square: Floats, ratio: Floats | float) -> Floats:
+def log_bayes_factors(chi_square: Array, ratio: Array | float) -> Array:
     """Wakefield's, for an effect whose prior variance is ``ratio`` times its sampling variance."""
     return (chi_square * (ratio / (1 + ratio)) - np.log1p(ratio)) / 2
 
 
-def at_most_one(log_factors: Floats, log_prior: Floats) -> Floats:
+def at_most_one(log_factors: Array, log_prior: Array) -> Array:
     """Each variant's probability of being the one causal variant, where there may be none."""
     some = min(CAUSAL * len(log_factors), 1 - CAUSAL)
     weights = np.append(log_factors + log_prior + math.log(some), math.log1p(-some))
     return normalised(weights)[:-1]
 
 
-def credible_set(probabilities: Floats, coverage: float) -> Rows:
+def credible_set(probabilities: Array, coverage: float) -> Rows:
     """The fewest variants that reach ``coverage``, best first, with all that tie with the last.
 
     It is empty if all together fall short.
     """
+    if not probabilities.sum() >= coverage:
+        return np.empty(0, np.intp)
     order = np.argsort(-probabilities, kind="stable")
-    last = np.searchsorted(np.cumsum(probabilities[order]), coverage)
-    if last == len(order):
-        return order[:0]
+    last = np.searchsorted(np.cumsum(probabilities[order[:-1]]), coverage)
     return order[probabilities[order] >= probabilities[order[last]] * (1 - 1e-4)]
 
 
-def hypotheses(first: Floats, second: Floats) -> Floats:
+def hypotheses(first: Array, second: Array) -> Array:
     """The log sums of Bayes factors under: no effect, one on each trait alone, two, one shared.
 
     The sum over pairs of different variants adds, for each, the others before and after it. To
@@ -61,13 +61,13 @@ def hypotheses(first: Floats, second: Floats) -> Floats:
     return np.array([0, log_sum(first), log_sum(second), distinct, log_sum(first + second)])
 
 
-def placements(sizes: Rows) -> Floats:
+def placements(sizes: Rows) -> Array:
     """For blocks of these sizes, the log count of the terms in each of the sums of `hypotheses`."""
     ways = np.stack([np.ones(len(sizes)), sizes, sizes, sizes * (sizes - 1), sizes], axis=1)
     return np.log(ways.clip(1))
 
 
-def mixture(log_factors: Floats) -> Floats:
+def mixture(log_factors: Array) -> Array:
     """The shares of blocks under the five `hypotheses`, fitted by EM to their Bayes factors.
 
     Each share is given a tenth of a block beforehand, and the first a whole one, so none falls to 0.
@@ -82,7 +82,7 @@ def mixture(log_factors: Floats) -> Floats:
     return shares
 
 
-def null_correlation(first: Floats, second: Floats) -> float:
+def null_correlation(first: Array, second: Array) -> float:
     """The correlation of two sets of Z scores, by medians, on which signals have little pull."""
     together, apart = (np.median((first + sign * second) ** 2) for sign in (1, -1))
     return float((together - apart) / (together + apart)) if together + apart else math.nan

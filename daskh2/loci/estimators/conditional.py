@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskh2.loci.estimators.agreement import Floats
+from daskh2.estimators.block_regression import Array
 from daskh2.loci.estimators.bayes import Rows
 
 _RUN = 2048
@@ -21,9 +21,9 @@ class Column(NamedTuple):
     """A variant's correlations with those from ``first`` on; with all others it has none."""
 
     first: int
-    values: Floats
+    values: Array
 
-    def at(self, rows: Rows) -> Floats:
+    def at(self, rows: Rows) -> Array:
         inside = (rows >= self.first) & (rows < self.first + len(self.values))
         return np.where(inside, self.values.take(rows - self.first, mode="clip"), 0)
 
@@ -31,14 +31,14 @@ class Column(NamedTuple):
 class Effects(NamedTuple):
     """On the scale of the scores."""
 
-    estimate: Floats
-    se: Floats
+    estimate: Array
+    se: Array
 
 
 @dataclass
 class Conditioning:
-    scores: Floats
-    n: Floats
+    scores: Array
+    n: Array
     noise: float
     """See `panel_noise`."""
     collinear: float
@@ -120,13 +120,13 @@ class Conditioning:
         del self.columns[variant]
         self._solve()
 
-    def _left(self) -> Floats:
+    def _left(self) -> Array:
         left = self.scores.copy()
         for (first, values), effect in zip(self.columns.values(), self.effects):
             left[first : first + len(values)] -= effect * values
         return left
 
-    def _residual(self, further: Floats | float = 0, count: int = 0) -> Floats | float:
+    def _residual(self, further: Array | float = 0, count: int = 0) -> Array | float:
         """The residual variance, were ``count`` more variants to explain ``further``."""
         if not self.exact:
             return 1.0
@@ -135,6 +135,6 @@ class Conditioning:
         return np.where(explained < n - 1, n - 1 - explained, np.nan) / max(freedom, 1)
 
     @staticmethod
-    def _unexplained(r: Floats) -> Floats:
+    def _unexplained(r: Array) -> Array:
         """n times the sampling variance of each correlation; none where it was not measured."""
         return (r != 0) * (1 - r**2) ** 2

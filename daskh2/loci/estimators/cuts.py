@@ -27,8 +27,9 @@ def cut_blocks(
         after = np.maximum((last - position[cuts - 1]) / longest, (end - cuts) / most)
         margin = np.minimum(before, after)
         allowed = margin >= min(0.2, margin.max())
+        allowed &= crossing[cuts] == crossing[cuts[allowed]].min()
         cuts, margin = cuts[allowed], margin[allowed]
         in_gap = position[cuts] - position[cuts - 1] > longest / 5
-        cut = int(cuts[np.lexsort((-margin, ~in_gap, crossing[cuts]))[0]])
+        cut = int(cuts[np.lexsort((-margin, ~in_gap))[0]])
         stretches += reversed(list(pairwise((start, cut, end))))
     return edges

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array, Estimate
-from daskh2.loci.estimators.mixtures import mixture_tail
+from daskh2.kernels.mixtures import mixture_tail
 
 HEIDI_CHISQ = 10.0
 """The least eQTL chi-square of a variant in HEIDI."""
@@ -53,10 +53,9 @@ def heidi(ld: Array, x: Array, x_se: Array, y: Array, y_se: Array) -> tuple[floa
 
     The variants come in order of their strength as eQTLs. Small P points to two linked causal variants.
     """
-    chosen = [0]
-    for j in np.flatnonzero(ld[0] ** 2 >= _LEAST_R2).tolist():
-        if len(chosen) <= _MOST and np.all(ld[j, chosen] ** 2 <= _MOST_R2):
-            chosen.append(j)
+    chosen, free = [0], ld[0] ** 2 >= _LEAST_R2
+    while len(chosen) <= _MOST and (free := free & (ld[chosen[-1]] ** 2 <= _MOST_R2)).any():
+        chosen.append(int(free.argmax()))
     if len(chosen) <= _FEWEST:
         return math.nan, len(chosen) - 1
     ratio = y[chosen] / x[chosen]

@@ -5,7 +5,6 @@ With weights w, let u = w U and A = diag(w) V diag(w). SKAT-O tries the statisti
 """
 
 import math
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +12,10 @@ from scipy import special
 
 from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array, Estimate
-from daskh2.loci.estimators.mixtures import mixture_tail
+from daskh2.kernels.mixtures import mixture_tail
 
 _RHO = np.array([0, 0.01, 0.04, 0.09, 0.25, 0.5, 0.999])
+_PAIRS = np.triu_indices(len(_RHO), 1)
 _NODES, _MASSES = special.roots_sh_legendre(12)
 _ROUNDING = 1e-9
 
@@ -70,7 +70,7 @@ def _optimal(values: Array, loading: Array, skat: float, burden: float) -> tuple
     For standard normal e, sum(u^2) is ``values @ e^2`` and sum(u) is ``loading @ e``.
     """
     plain, summed = np.diag(values), np.outer(loading, loading)
-    spectra = [np.linalg.eigvalsh((1 - rho) * plain + rho * summed) for rho in _RHO]
+    spectra = np.array([np.linalg.eigvalsh((1 - rho) * plain + rho * summed) for rho in _RHO])
     statistics = (1 - _RHO) * skat + _RHO * burden
     p = np.concatenate([mixture_tail(*each) for each in zip(spectra, statistics)])
     least, best = float(p.min()), round(float(_RHO[p.argmin()]), 2)
@@ -82,7 +82,7 @@ def _optimal(values: Array, loading: Array, skat: float, burden: float) -> tuple
     weights, tau = np.linalg.eigvalsh(rest), _RHO * total + (1 - _RHO) * (shared @ shared) / total
     mean, variance = weights.sum(), 2 * weights @ weights
     shrink = math.sqrt(variance / (variance + 4 * max(float(shared @ rest @ shared), 0) / total))
-    limits = np.array([_matched_quantile(spectrum, least) for spectrum in spectra])
+    limits = _matched_quantiles(spectra, least)
     heights, slopes = mean + shrink * (limits / (1 - _RHO) - mean), shrink * tau / (1 - _RHO)
     edges = np.sqrt(_corners(heights, slopes))
     root = (edges[:-1, None] + np.diff(edges)[:, None] * _NODES).ravel()
@@ -94,19 +94,17 @@ def _optimal(values: Array, loading: Array, skat: float, burden: float) -> tuple
     return best, float(np.clip(chance, least, min(least * len(_RHO), 1)))
 
 
-def _matched_quantile(weights: Array, tail: float) -> float:
-    """That of the scaled and shifted chi-square with the mixture's mean, variance and kurtosis."""
-    squares = weights @ weights
-    freedom = squares**2 / np.sum(weights**4)
-    return weights.sum() + (special.chdtri(freedom, tail) - freedom) * math.sqrt(squares / freedom)
+def _matched_quantiles(spectra: Array, tail: float) -> Array:
+    """Those of the scaled and shifted chi-squares with each mixture's mean, variance and kurtosis."""
+    mean, squares, fourths = (np.sum(spectra**power, axis=1) for power in (1, 2, 4))
+    freedom = squares**2 / fourths
+    return mean + (special.chdtri(freedom, tail) - freedom) * np.sqrt(squares / freedom)
 
 
 def _corners(heights: Array, slopes: Array) -> Array:
     """Where the lowest of some falling lines changes, from 0 to where it reaches 0."""
-    end = max(np.min(heights / slopes), 0)
-    corners = [0, end]
-    for i, j in combinations(range(len(heights)), 2):
-        x = (heights[i] - heights[j]) / (slopes[i] - slopes[j]) if slopes[i] != slopes[j] else 0
-        if 0 < x < end and np.argmin(heights - slopes * x) in (i, j):
-            corners.append(x)
-    return np.sort(corners)
+    end, (i, j) = max(np.min(heights / slopes), 0), _PAIRS
+    with np.errstate(divide="ignore", invalid="ignore"):
+        x = (heights[i] - heights[j]) / (slopes[i] - slopes[j])
+        lowest = np.argmin(heights - slopes * x[:, None], axis=1)
+    return np.sort([0, end, *x[(x > 0) & (x < end) & ((lowest == i) | (lowest == j))]])

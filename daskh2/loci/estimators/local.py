@@ -8,14 +8,14 @@ Chance adds k (1 - h2) / n to it.
 import numpy as np
 
 from daskh2.errors import InputError
+from daskh2.estimators.block_regression import Array
 from daskh2.estimators.eigen import leading_eigenpairs
-from daskh2.loci.estimators.agreement import Floats
 
-_DIRECT_SIZE = 900
+_DIRECT_SIZE = 500
 """Up to this many variants, a whole eigendecomposition is the quicker."""
 
 
-def quadratic_forms(ld: Floats, r: Floats, most: int, least: float) -> tuple[int, Floats]:
+def quadratic_forms(ld: Array, r: Array, most: int, least: float) -> tuple[int, Array]:
     """k, and the forms of every two traits (rows of ``r``), over eigenvalues above ``least``."""
     if len(ld) <= max(_DIRECT_SIZE, 10 * most):
         values, vectors = np.linalg.eigh(ld)
@@ -31,7 +31,7 @@ def quadratic_forms(ld: Floats, r: Floats, most: int, least: float) -> tuple[int
     return int(kept.sum()), scores @ scores.T
 
 
-def corrected(forms: Floats, k: Floats, weight: float, total: float, coupled: bool) -> Floats:
+def corrected(forms: Array, k: Array, weight: float, total: float, coupled: bool) -> Array:
     """Solve form = value + weight k (total - value) in each block.
 
     For a heritability, ``weight`` is 1 / n and ``total`` is 1. For a covariance they are the shared
@@ -46,15 +46,15 @@ def corrected(forms: Floats, k: Floats, weight: float, total: float, coupled: bo
     return excess / (1 - weight * k)
 
 
-def heritability_variance(h2: Floats, k: Floats, n: float) -> Floats:
+def heritability_variance(h2: Array, k: Array, n: float) -> Array:
     """A noncentral chi-square's, where what the block leaves unexplained is noise."""
     noise = (1 - h2.clip(0, 1)) / n
     return (n / (n - k)) ** 2 * (2 * k * noise + 4 * h2) * noise
 
 
 def covariance_variance(
-    covariance: Floats, h2: tuple[Floats, Floats], k: Floats, n: tuple[float, float], null: float
-) -> Floats:
+    covariance: Array, h2: tuple[Array, Array], k: Array, n: tuple[float, float], null: float
+) -> Array:
     """``null`` is the correlation that shared samples give to Z scores."""
     noise = [(1 - own.clip(0, 1)) / size for own, size in zip(h2, n)]
     shared = null * np.sqrt(noise[0] * noise[1])

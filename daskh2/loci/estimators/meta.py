@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-Array = NDArray[np.float64]
+from daskh2.estimators.block_regression import Array
 
 _GRID_POINTS, _GOLDEN_STEPS = 17, 24
 _GOLDEN = (math.sqrt(5) - 1) / 2

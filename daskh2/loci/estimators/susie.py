@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError
-from daskh2.loci.estimators.agreement import Floats, allow_for_sizes, panel_noise
+from daskh2.estimators.block_regression import Array
+from daskh2.loci.estimators.agreement import allow_for_sizes, panel_noise
 from daskh2.loci.estimators.bayes import (
     Rows,
     credible_set,
@@ -31,7 +32,7 @@ _MOST_VARIANCE = 10.0
 
 
 class Settings(NamedTuple):
-    effects: int = 10
+    max_causal: int = 10
     coverage: float = 0.95
     purity: float = 0.5
     fit_residual: bool = False
@@ -42,8 +43,8 @@ class Population(NamedTuple):
 
     places: Rows
     """Where they are among the variants of all populations."""
-    z: Floats
-    n: Floats
+    z: Array
+    n: Array
     n_panel: float
     """Infinite for LD that is taken to be exact."""
 
@@ -60,27 +61,27 @@ class Signal(NamedTuple):
 
 @dataclass
 class Fit:
-    pip: Floats
+    pip: Array
     signals: list[Signal]
-    log_factors: Floats
+    log_factors: Array
     """Effects by variants: the log Bayes factors, given the other effects."""
     converged: bool = True
     elbo: float = math.nan
 
 
-def standardised(z: Floats, n: Floats) -> Floats:
+def standardised(z: Array, n: Array) -> Array:
     """sqrt(n - 1) times the correlation between variant and trait that a least-squares Z implies."""
     return z * np.sqrt((n - 1) / (z**2 + n - 2))
 
 
 def susie(
     settings: Settings,
-    log_prior: Floats,
+    log_prior: Array,
     populations: Sequence[Population],
     *matrices: NDArray[Any],
 ) -> Fit:
     """Fit a locus, given each population's LD, which is overwritten. The priors sum to 1."""
-    count = min(settings.effects, len(log_prior))
+    count = min(settings.max_causal, len(log_prior))
     parts = [_Part(each, ld, count) for each, ld in zip(populations, matrices) if len(each.z)]
     log_factors = np.zeros((count, len(log_prior)))
     alpha = np.tile(np.exp(log_prior), (count, 1))
@@ -125,7 +126,7 @@ class _Part:
         self.prior, self.squares = np.zeros((2, count))
         self.means, self.fitted, self.factors = np.zeros((3, count, len(z)))
 
-    def fit_factors(self, effect: int, total: Floats, log_prior: Floats) -> None:
+    def fit_factors(self, effect: int, total: Array, log_prior: Array) -> None:
         """Choose an effect's prior variance, and renew this population's share of ``total``."""
         others = self.fitted.sum(axis=0) - self.fitted[effect]
         explained = (self.means.sum(axis=0) - self.means[effect]) @ others
@@ -134,14 +135,14 @@ class _Part:
         total[self.places] -= self.factors[effect]
         chi_square, held = np.zeros((2, len(total)))
         chi_square[self.places], held[self.places] = self.left**2 / self.variance, 1
-        ratio = _best_ratio(chi_square, held, total + log_prior)
+        ratio = _best_ratio(chi_square, held, total + log_prior, self.prior[effect] / self.variance)
         self.prior[effect] = ratio * self.variance
         if self.prior[effect] > _MOST_VARIANCE * self.n:
             raise InputError("the fit diverged: the Z scores do not suit the panel's LD")
         self.factors[effect] = log_bayes_factors(chi_square[self.places], ratio)
         total[self.places] += self.factors[effect]
 
-    def update(self, effect: int, alpha: Floats) -> float:
+    def update(self, effect: int, alpha: Array) -> float:
         """Take up the effect's posterior, and give its divergence from the prior of sizes."""
         prior, alpha = self.prior[effect], alpha[self.places]
         shrinkage = prior / (prior + self.variance)
@@ -167,33 +168,39 @@ class _Part:
             raise InputError("the effects explain more than the trait's variance")
 
 
-def _best_ratio(chi_square: Floats, held: Floats, log_weights: Floats) -> float:
+def _best_ratio(chi_square: Array, held: Array, log_weights: Array, guess: float) -> float:
     """The ratio of prior to sampling variance that gives the greatest weighted mean Bayes factor.
 
     With t = 1 + ratio, the slope has the sign of E[chi_square - t] under the posterior, over the
     variants ``held``. A grid finds the best mode, and Newton's method, kept in a bracket, its top.
     """
-    highest = chi_square.max() - 1
+    highest = float(chi_square.max()) - 1
     if highest <= 0:
         return 0.0
+    terms = np.array([log_weights, held, chi_square, chi_square**2])
 
-    def weighted(ratio: Any) -> Floats:
-        return log_weights + held * log_bayes_factors(chi_square, ratio)
+    def factors(ratio: float) -> list[float]:
+        """Of the terms, in the weighted `log_bayes_factors`."""
+        return [1, -math.log1p(ratio) / 2, ratio / (1 + ratio) / 2, 0]
 
-    grid = np.append(0, highest * 3.0 ** np.arange(-6, 1))
-    heights = log_sum(weighted(grid[:, None]))
+    grid = [0, *(highest * 3.0**power for power in range(-6, 1))]
+    heights = log_sum(np.dot([factors(ratio) for ratio in grid], terms))
     best = int(heights.argmax())
-    low, ratio, high = grid[max(best - 1, 0)], grid[best], grid[min(best + 1, len(grid) - 1)]
+    low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+    ratio = guess if low < guess < high else grid[best]
     for _ in range(50):
-        posterior, excess = normalised(weighted(ratio)), held * (chi_square - 1 - ratio)
-        slope = posterior @ excess
+        weighted = np.dot(factors(ratio), terms)
+        weights = np.exp(weighted - (top := weighted.max()))
+        total, t = float(weights.sum()), 1 + ratio
+        share, mean, square = (terms[1:] @ weights / total).tolist()
+        slope = mean - t * share
         low, high = (ratio, high) if slope > 0 else (low, ratio)
-        bend = (posterior @ excess**2 - slope**2) / (2 * (1 + ratio) ** 2) - posterior @ held
+        bend = (square - 2 * t * mean + t**2 * share - slope**2) / (2 * t**2) - share
         step = ratio - slope / bend if bend < 0 else math.nan
         ratio, previous = step if low <= step <= high else (low + high) / 2, ratio
         if abs(ratio - previous) <= 1e-5 * ratio:
             break
-    return float(ratio) if log_sum(weighted(ratio)) > heights[0] else 0.0
+    return ratio if top + math.log(total) > heights[0] else 0.0
 
 
 def _purity(parts: Sequence[_Part], effect: int, members: Rows, least: float) -> float:
