@@ -1,7 +1,8 @@
 """Work on this machine's files and arrays, side by side. Genotypes go through Dask instead."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
@@ -13,6 +14,8 @@ from daskh2.runtime import spare_memory, threads
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+_MOST_PIECES = 6
 
 
 def in_threads(
@@ -27,6 +30,17 @@ def in_threads(
             return [future.result() for future in started]
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def streamed(function: Callable[[T], U], pieces: Iterable[T]) -> Iterator[U]:
+    """``map`` for a stream of small pieces, a few of which are worked on while the next is made."""
+    running: deque[Future[U]] = deque()
+    with ThreadPoolExecutor(workers := min(threads(), _MOST_PIECES)) as pool:
+        for piece in pieces:
+            running.append(pool.submit(copy_context().run, function, piece))
+            if len(running) == workers:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
 
 
 @contextmanager

@@ -52,6 +52,29 @@ def test_every_saved_form_reads_like_the_clean_file(tmp_path, form):
     np.testing.assert_array_equal(table.numbers(table.require("beta")), [1.5, np.nan, -2e-3])
 
 
+@pytest.mark.parametrize("form", ["clean", "aligned", "crlf", "cr", "preamble", "semicolons"])
+@pytest.mark.parametrize("header", [True, False])
+def test_pieces_change_nothing(tmp_path, monkeypatch, form, header):
+    rows = "".join(f"rs{row}\t{row / 7}\t{'x' * (150 < row < 160)}\n" for row in range(300))
+    rows = rows.replace("\t\n", "\tw\n") if form == "aligned" else rows
+    separator = {"aligned": "  ", "semicolons": ";"}.get(form, "\t")
+    text = SAVED_AS[form] + "\n" + (rows + "\n" + CLEAN[13:]).replace("\t", separator)
+
+    def read(text):
+        table = table_of(
+            tmp_path, text, header=header, select=lambda names: dict(zip(names, (str, float, str)))
+        )
+        values = table.parse_numbers(table.columns[1])[0]
+        return table.lines.tolist(), table.cells[:, [0, 2]].rows(), values.tobytes()
+
+    whole = read(text)
+    for size in (300, 2000):
+        monkeypatch.setattr("daskh2.io.tables._PIECE_BYTES", size)
+        assert read(text) == whole
+        with pytest.raises(InputError, match=f"line {whole[0][-1] + 1}: 1 columns"):
+            read(text + "short\n")
+
+
 def test_an_empty_first_cell_does_not_shift_columns(tmp_path):
     table = table_of(tmp_path, CLEAN.replace("007", ""))
     assert table.cells.row(0) == (None, "1.5", "x")
@@ -100,4 +123,4 @@ def test_selected_text_stays_as_typed(tmp_path):
 def test_a_file_too_large_for_the_memory_is_refused(tmp_path, name, pack):
     (tmp_path / name).write_bytes(pack(b"rs1 0.5\n" * 3_000_000))
     with resources(memory="350MB"), pytest.raises(InputError, match=f"{name}.*Raise --memory"):
-        read_table(tmp_path / name)
+        read_table(tmp_path / name, header=False)

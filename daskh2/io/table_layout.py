@@ -3,12 +3,59 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+
+from daskh2.errors import InputError
+from daskh2.io.text import decode
 
 HeaderRule = bool | Callable[[list[str]], bool]
 
 _MOST_TITLE_LINES = 5
+_SAMPLED_LINES = 50
+_PREAMBLE = re.compile(rb"(?:(?:\"?##[^\n]*|[ \t,;]*)\n)*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    separator: str
+    has_header: bool
+    first_line: int
+    """Of the header, or else of the first row."""
+    rows: list[list[str]]
+    """The cells of that line and of some after it."""
+
+
+def read_layout(
+    name: str, pieces: Iterator[bytes], header: HeaderRule, width: int | None
+) -> tuple[Layout, bytes]:
+    """A table's layout, and the text from its first line on of the pieces that it took to tell."""
+    data, start, end = b"", 0, 0
+    for piece in pieces:
+        data += piece
+        start = end = _PREAMBLE.match(data, start).end()  # type: ignore[union-attr]
+        for _ in range(_SAMPLED_LINES):
+            end = data.find(b"\n", end) + 1 or end
+        if end < len(data):
+            break
+    if end == start:
+        raise InputError(f"{name} is empty.")
+    if "\0" in (text := decode(name, data[:end])):
+        raise InputError(f"{name} is not UTF-8 text.")
+    sample = text.split("\n")[(above := data.count(b"\n", 0, start)) : -1]
+    separator = _find_separator(sample, width)
+    rows = [split_line(line, separator) for line in sample]
+    if not any(map(any, rows)) or not any(rows[first := _first_row(rows, sample, header)]):
+        raise InputError(f"{name} has no rows.")
+    for _ in range(first):
+        start = data.index(b"\n", start) + 1
+    line, row = above + first + 1, rows[first]
+    if width not in (None, len(row)) and any(row[width:] or ["short"]):
+        raise InputError(f"{name}, line {line}: expected {width} columns, found {len(row)}.")
+    has_header = header if isinstance(header, bool) else header(row)
+    return Layout(name, separator, has_header, line, rows[first:]), data[start:]
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -20,7 +67,7 @@ def split_line(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in line.split(separator)]
 
 
-def find_separator(sample: Sequence[str], width: int | None) -> str:
+def _find_separator(sample: Sequence[str], width: int | None) -> str:
     """The separator under which most lines have the same number of cells, two at least."""
     filled = [line for line in sample if line.strip(" \t,;")]
 
@@ -43,7 +90,7 @@ def find_separator(sample: Sequence[str], width: int | None) -> str:
     return best if found[best][0] else " "
 
 
-def first_row(rows: list[list[str]], sample: Sequence[str], header: HeaderRule) -> int:
+def _first_row(rows: list[list[str]], sample: Sequence[str], header: HeaderRule) -> int:
     """How many lines of title and comment stand above the table."""
     usual = Counter(len(row) for row in rows if any(row)).most_common(1)[0][0]
     for index, row in enumerate(rows[:-1]):

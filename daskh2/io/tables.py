@@ -4,12 +4,13 @@ A table may be separated by tabs, blanks, commas or semicolons, quoted, compress
 line ends, blank rows, a ``##`` preamble or a title. Cells are read as text, so IDs stay as typed.
 """
 
+import io
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -21,13 +22,15 @@ from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
 from daskh2.io.table_layout import (
     HeaderRule,
-    find_separator,
-    first_row,
+    Layout,
     is_regular,
+    read_layout,
     single_spaced,
     split_line,
 )
-from daskh2.io.text import decode, read_bytes
+from daskh2.io.text import decode, read_pieces
+from daskh2.runtime import require_memory
+from daskh2.threads import streamed
 
 MISSING = ("", ".", "NA", "NAN", "N/A", "#NA", "#N/A", "NULL")
 """Cells that hold no value, in any case."""
@@ -37,8 +40,9 @@ _MISSING_AS_TYPED = [
     for word in MISSING
     for letters in product(*({letter, letter.lower()} for letter in word))
 ]
-_SAMPLED_LINES = 50
-_PREAMBLE = re.compile(rb"(?:(?:\"?##[^\n]*|[ \t,;]*)\n)*")
+_PIECE_BYTES = 16 << 20
+_ROOM_TO_WORK = 3
+"""Whoever reads a table goes on to make others of it."""
 
 Selection = Callable[[list[str]], Mapping[str, type[str] | type[float]]]
 
@@ -159,7 +163,7 @@ def read_table(
         Saves time and memory on a large file. Given the names of the columns, it returns those
         that are needed, each with its type: ``str`` or ``float``.
     """
-    return parse_table(str(path), read_bytes(path), header=header, width=width, select=select)
+    return _parse_table(str(path), read_pieces(path, _PIECE_BYTES), header, width, select)
 
 
 def parse_table(
@@ -171,67 +175,84 @@ def parse_table(
     select: Selection | None = None,
 ) -> Table:
     """As `read_table`, from what `read_bytes` gave for the file ``name``."""
-    start = _PREAMBLE.match(data).end()  # type: ignore[union-attr]
-    sample = _first_lines(name, data, start)
-    separator = find_separator(sample, width)
-    rows = [split_line(line, separator) for line in sample]
-    if not any(map(any, rows)) or not any(rows[first := first_row(rows, sample, header)]):
-        raise InputError(f"{name} has no rows.")
-    for _ in range(first):
-        start = data.index(b"\n", start) + 1
-    first_line = data.count(b"\n", 0, start) + 1
-    if width not in (None, len(rows[first])) and any(rows[first][width:] or ["short"]):
-        raise InputError(
-            f"{name}, line {first_line}: expected {width} columns, found {len(rows[first])}."
+    file = io.BytesIO(data)
+    pieces = iter(lambda: file.read(_PIECE_BYTES) + file.readline(), b"")
+    return _parse_table(name, pieces, header, width, select)
+
+
+def _parse_table(
+    name: str,
+    pieces: Iterator[bytes],
+    header: HeaderRule,
+    width: int | None,
+    select: Selection | None,
+) -> Table:
+    """Pieces of whole lines are parsed side by side, so the text is never held whole."""
+    layout, body = read_layout(name, pieces, header, width)
+    chosen = select and cache(lambda names: select(list(names)))
+
+    def numbered() -> Iterator[tuple[bytes, int]]:
+        yield body, (line := layout.first_line)
+        top, last = body[: body.index(b"\n") + 1], body
+        for piece in pieces:
+            line += np.count_nonzero(np.frombuffer(last, np.uint8) == ord("\n"))
+            yield top + piece, int(line) - 1
+            last = piece
+
+    parts, size = [], 0
+    for part in streamed(lambda each: _parse_piece(layout, *each, chosen), numbered()):
+        parts.append(
+            replace(part, cells=part.cells[1:], lines=part.lines[1:])
+            if parts and not part.has_header
+            else part
         )
-    body, width = data[start:], len(rows[first])
-    regular = is_regular(body, separator, width)
+        size += part.cells.estimated_size() + 16 * part.cells.dtypes.count(pl.String) * len(part)
+        if len(parts) > 1:
+            job = f"Reading {name}, which has over {part.lines.max(initial=0):,} lines,"
+            require_memory(_ROOM_TO_WORK * size, job, "cut it to the rows or columns needed")
+    if len(parts) == 1:
+        return parts[0]
+    cells = pl.concat([part.cells for part in parts], how="diagonal_relaxed")
+    return replace(parts[0], cells=cells, lines=np.concatenate([part.lines for part in parts]))
+
+
+def _parse_piece(layout: Layout, body: bytes, line: int, select: Any) -> Table:
+    """The rows of ``body``, which starts with the table's first row as if that stood on ``line``."""
+    separator, first, has_header = layout.separator, layout.rows[0], layout.has_header
+    regular = is_regular(body, separator, len(first))
     if separator == " " and not regular:
         body = single_spaced(body)
-        regular = is_regular(body, separator, width)
-    has_header = header if isinstance(header, bool) else header(rows[first])
-    names = _names(rows[first] if has_header else [""] * width)
-    plain = regular and len(set(names)) == width and all(rows[first])
-    if plain and select and float in (types := select(names)).values():  # trips on a second header
+        regular = is_regular(body, separator, len(first))
+    described = partial(Table, layout.name, has_header=has_header, decimal_comma=separator == ";")
+    names = _names(first if has_header else [""] * len(first))
+    plain = regular and len(set(names)) == len(first) and all(first)
+    if (
+        plain and select and float in (types := select(tuple(names))).values()
+    ):  # trips on a second header
         with suppress(pl.exceptions.PolarsError):  # read as text, the faulty cell can be named
-            cells = _parse_typed(body, separator, names, types, rows[first:], has_header)
-            lines = np.arange(len(cells), dtype=np.uint32) + (first_line + has_header)
-            return _filled(Table(name, cells, lines, has_header, decimal_comma=separator == ";"))
-    cells, lines = _parse(name, body, separator, width, first_line, regular)
-    table = Table(name, cells, lines, has_header, decimal_comma=separator == ";")
+            cells = _parse_typed(layout, body, names, types)
+            return _filled(
+                described(cells, np.arange(len(cells), dtype=np.uint32) + (line + has_header))
+            )
+    table = described(*_parse_text(layout, body, line, regular))
     table = _named(table) if has_header else table
-    return replace(table, cells=table.cells[list(select(table.columns))]) if select else table
-
-
-def _first_lines(name: str, data: bytes, start: int) -> list[str]:
-    end = start
-    for _ in range(_SAMPLED_LINES):
-        end = data.find(b"\n", end) + 1 or end
-    if end == start:
-        raise InputError(f"{name} is empty.")
-    text = decode(name, data[:end])
-    if "\0" in text:
-        raise InputError(f"{name} is not UTF-8 text.")
-    return text.split("\n")[data.count(b"\n", 0, start) : -1]
+    return (
+        replace(table, cells=table.cells[list(select(tuple(table.columns)))]) if select else table
+    )
 
 
 def _parse_typed(
-    body: bytes,
-    separator: str,
-    names: list[str],
-    types: Mapping[str, type],
-    sample: list[list[str]],
-    has_header: bool,
+    layout: Layout, body: bytes, names: list[str], types: Mapping[str, type]
 ) -> pl.DataFrame:
     """The columns in ``types``, from regular lines. Text stays as typed, even if it is ``.``."""
     missing = {name: "NA" for name in names if types.get(name) is float}
-    for row in sample:
+    for row in layout.rows:
         cells = ((name, cell) for name, cell in zip(names, row) if cell and name in missing)
         missing |= {name: cell for name, cell in cells if cell.upper() in MISSING}
     parsed = _read_csv(
         body,
-        skip_lines=has_header,
-        separator=separator,
+        skip_lines=layout.has_header,
+        separator=layout.separator,
         quote_char=None,
         schema={name: pl.Float64 if name in missing else pl.String for name in names},
         columns=sorted(map(names.index, types)),
@@ -254,16 +275,17 @@ def _filled(table: Table) -> Table:
     return table.where(filled.to_series().to_numpy())
 
 
-def _parse(
-    name: str, body: bytes, separator: str, width: int, first_line: int, regular: bool
+def _parse_text(
+    layout: Layout, body: bytes, line: int, regular: bool
 ) -> tuple[pl.DataFrame, NDArray[np.uint32]]:
     """The rows that are not blank, and their lines."""
-    schema = {f"column {index + 1}": pl.String for index in range(width)}
+    name, separator = layout.name, layout.separator
+    schema = {f"column {index + 1}": pl.String for index in range(len(layout.rows[0]))}
     read = partial(_read_csv, body, separator=separator, schema=schema)
     try:
         cells = read(truncate_ragged_lines=False)
     except pl.exceptions.PolarsError:
-        _check_widths(name, body, separator, width, first_line)
+        _check_widths(layout, body, line)
         try:  # only empty cells lie beyond the last column
             cells = read(truncate_ragged_lines=True)
         except pl.exceptions.PolarsError as error:
@@ -273,27 +295,28 @@ def _parse(
     filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
     # A short row also ends in a null.
     if not regular and cells[:, -1].null_count() > len(cells) - filled.sum():
-        _check_widths(name, body, separator, width, first_line)
-    lines = (filled.arg_true() + first_line).to_numpy()
+        _check_widths(layout, body, line)
+    lines = (filled.arg_true() + line).to_numpy()
     cells = cells.filter(filled)
     while cells.width > 1 and cells[:, -1].null_count() == len(cells):  # trailing separators
         cells = cells[:, :-1]
     return cells, lines
 
 
-def _check_widths(name: str, body: bytes, separator: str, width: int, first_line: int) -> None:
+def _check_widths(layout: Layout, body: bytes, line: int) -> None:
     """Refuse the first row that has too few cells, or filled cells beyond the last column."""
-    lines = pl.Series([decode(name, body)]).str.split("\n").explode()
+    name, separator, width = layout.name, layout.separator, len(layout.rows[0])
+    lines = pl.Series([decode(name, body, line)]).str.split("\n").explode()
     counts = lines.str.count_matches(separator, literal=True)
     suspect = (counts != width - 1) | lines.str.contains('"', literal=True)
     for index in (suspect & (lines != "")).arg_true():
         row = split_line(lines[index], separator)
         if lines[index].count('"') % 2:
-            raise InputError(f"{name}, line {first_line + index}: a quotation mark is not closed.")
+            raise InputError(f"{name}, line {line + index}: a quotation mark is not closed.")
         if any(row) and (len(row) < width or any(row[width:])):
             raise InputError(
-                f"{name}, line {first_line + index}: {len(row)} columns, "
-                f"but line {first_line} has {width}."
+                f"{name}, line {line + index}: {len(row)} columns, "
+                f"but line {layout.first_line} has {width}."
             )
 
 

@@ -28,20 +28,28 @@ def read_bytes(path: StrPath) -> bytes:
     """
     with unpacking(path):
         size, pieces = Path(path).stat().st_size, []
-        _require_room(path, size)
-        with xopen(path, "rb", threads=0) as file:
-            while piece := file.read(max(size, _UNCHECKED_BYTES)):
-                pieces.append(piece)
-                _require_room(path, sum(map(len, pieces)))
-    data = b"".join(pieces)
-    del pieces
-    if b"\xef" in data:  # files joined by `cat` have a byte order mark each
-        data = data.replace(b"\xef\xbb\xbf", b"")
-    if data.startswith(b"PK\x03\x04"):
-        raise InputError(f"{path} is a zip archive or a workbook: unzip it, or save it as text.")
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data if data.endswith(b"\n") else data + b"\n"
+    _require_room(path, size)
+    for piece in read_pieces(path, max(size, _UNCHECKED_BYTES)):
+        pieces.append(piece)
+        _require_room(path, sum(map(len, pieces)))
+    return b"".join(pieces) or b"\n"
+
+
+def read_pieces(path: StrPath, size: int) -> Iterator[bytes]:
+    """As `read_bytes`, about ``size`` bytes of whole lines at a time."""
+    with unpacking(path), xopen(path, "rb", threads=0) as file:
+        while piece := file.read(size):
+            while not piece.endswith(b"\n") and (rest := file.readline(len(piece))):
+                _require_room(path, len(piece := piece + rest))
+            if b"\xef" in piece:  # files joined by `cat` have a byte order mark each
+                piece = piece.replace(b"\xef\xbb\xbf", b"")
+            if piece.startswith(b"PK\x03\x04"):
+                raise InputError(
+                    f"{path} is a zip archive or a workbook: unzip it, or save it as text."
+                )
+            if b"\r" in piece:
+                piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            yield piece if piece.endswith(b"\n") else piece + b"\n"
 
 
 @contextmanager
@@ -68,9 +76,9 @@ def _require_room(path: StrPath, text_bytes: int) -> None:
         require_memory(_MEMORY_PER_BYTE * text_bytes, job, "cut it to the rows or columns needed")
 
 
-def decode(name: str, data: bytes) -> str:
+def decode(name: str, data: bytes, first_line: int = 1) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = data.count(b"\n", 0, error.start) + first_line
         raise InputError(f"{name}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None

@@ -6,7 +6,6 @@ One pass turns the text into a temporary file of blocks, many times sooner than 
 import io
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from daskh2.io.sources import Index, PackedFiles, Source, View, with_view
 from daskh2.io.tables import Table
 from daskh2.io.text import decode, unpacking
 from daskh2.messages import progress
+from daskh2.threads import streamed
 
 _COLUMNS = ["CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT"]
 _SITE = re.compile(rb"(?:[^\t\n]*\t){9}")
@@ -116,28 +116,16 @@ class _Parser:
 def read_vcf_text(path: str, temporary: Path) -> xr.Dataset:
     """Open a text VCF's calls or dosages, which are kept in the file ``temporary``."""
     batches = _batches(path)
-    header = next(batches)
-    parser, sites = _parser(path, decode(path, b"".join(header))), []
-    with (
-        temporary.open("wb") as out,
-        ThreadPoolExecutor(1) as pool,
-        progress("Parsing VCF") as advance,
-    ):
-
-        def store(lines: list[bytes], first_line: int) -> None:
-            described, block = parser.parse(lines, first_line)
+    parser, sites = _parser(path, decode(path, b"".join(next(batches)[0]))), []
+    with temporary.open("wb") as out, progress("Parsing VCF") as advance:
+        for described, block in streamed(lambda batch: parser.parse(*batch), batches):
             sites.append(described)
             out.write(block.data)
-
-        storing, line = pool.submit(store, [], 0), len(header) + 1
-        for lines in batches:  # one is unpacked while the last is parsed
-            storing.result()
-            storing, line = pool.submit(store, lines, line), line + len(lines)
             advance()
-        storing.result()
+    if not sum(map(len, sites)):
+        raise InputError(f"{path} has no variants.")
     cells, n_samples = pl.concat(sites), len(parser.samples)
     table = Table(path, cells.drop("line"), cells["line"].to_numpy(), has_header=True)
-    table.require_rows("variant")
     ds = dataset.describe(
         source=path, sample_id=np.array(parser.samples, object), **pvar_variables(table)
     )
@@ -162,8 +150,8 @@ def _parser(path: str, header: str) -> _Parser:
     return _Parser(path, columns[len(_COLUMNS) :], field)
 
 
-def _batches(path: str) -> Iterator[list[bytes]]:
-    """The header's lines, and then the others a few megabytes at a time."""
+def _batches(path: str) -> Iterator[tuple[list[bytes], int]]:
+    """The header's lines, and then the others a few megabytes at a time, with their first number."""
     with unpacking(path):
         with Path(path).open("rb") as raw:
             # A BGZF file that is cut between two blocks unpacks without an error.
@@ -179,6 +167,8 @@ def _batches(path: str) -> Iterator[list[bytes]]:
                 header.append(line)
                 if line.strip() and not line.startswith(b"##"):
                     break
-            yield header
+            yield header, 1
+            number = len(header) + 1
             while lines := file.readlines(_BATCH_BYTES):
-                yield lines
+                yield lines, number
+                number += len(lines)
