@@ -19,7 +19,7 @@ class _Columns(BackendArray):
         self.table, self.shape, self.dtype = table, table.shape[:ndim], np.dtype(object)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        support = indexing.IndexingSupport.OUTER_1VECTOR
+        support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> NDArray[np.object_]:
