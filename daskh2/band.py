@@ -1,12 +1,10 @@
-"""Correlations within a window, as they are computed (`Panel`) and as they are kept (`Band`).
+"""Correlations within a window, as they are computed (`Panel`) and as they are kept (`Rows`).
 
 A window is given by ``stops``, which never fall: the later partners of variant j are the variants
 from j + 1 up to, but without, ``stops[j]``.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,45 +58,10 @@ class Rows(NamedTuple):
     scale: float
 
 
-@dataclass(frozen=True)
-class Band:
-    """A symmetric matrix with a unit diagonal, of which the window above the diagonal is kept."""
-
-    stops: Stops
-    values: NDArray[Any]
-    """Each variant's later partners, end to end: floats, or ``int16`` to be scaled."""
-
-    @cached_property
-    def offsets(self) -> Stops:
-        return offsets_of(self.stops)
-
-    @property
-    def scale(self) -> float:
-        return 1 / INT16_UNIT if self.values.dtype == np.int16 else 1.0
-
-    def symmetric(self) -> Rows:
-        """Both triangles and the diagonal, in twice the memory: the form that samplers need."""
-        starts = starts_of(self.stops)
-        offsets = np.concatenate([[0], np.cumsum(self.stops - starts)])
-        values = np.empty(offsets[-1], self.values.dtype)
-        origins = offsets[:-1] - starts
-        values[origins + np.arange(len(starts))] = round(1 / self.scale)
-        _mirror(self.values, self.stops, origins, values)
-        return Rows(starts, offsets, values, self.scale)
-
-
 def empty_panels(stops: Stops) -> Iterator[Panel]:
     for first in range(0, len(stops), PANEL_ROWS):
         ends = stops[first : first + PANEL_ROWS] - first
         yield Panel(first, ends, np.zeros((len(ends), ends[-1])))
-
-
-def band_values(panels: Iterable[Panel], dtype: type[np.number[Any]]) -> NDArray[Any]:
-    """The ``values`` of a `Band`."""
-    parts = (panel.r[panel.inside()] for panel in panels)
-    if dtype == np.int16:
-        parts = (np.rint(part * INT16_UNIT) for part in parts)
-    return np.concatenate([part.astype(dtype) for part in parts])
 
 
 def starts_of(stops: Stops) -> Stops:
@@ -128,12 +91,3 @@ def _square(r: NDArray[np.float64], stops: Stops, bias: float) -> None:
         row = r[j, j + 1 : stops[j]]
         for k in range(len(row)):
             row[k] = row[k] * row[k] * (1 + bias) - bias
-
-
-@kernel
-def _mirror(upper: NDArray[Any], stops: Stops, origins: Stops, values: NDArray[Any]) -> None:
-    pair = 0
-    for j in range(len(stops)):
-        for k in range(j + 1, stops[j]):
-            values[origins[j] + k] = values[origins[k] + j] = upper[pair]
-            pair += 1

@@ -18,12 +18,10 @@ def correlations(dosages):
     return np.corrcoef(np.where(np.isnan(dosages), np.nanmean(dosages, 1, keepdims=True), dosages))
 
 
-def dense_of(rows):
-    matrix = np.zeros((len(rows.starts),) * 2)
-    for j, start in enumerate(rows.starts):
-        row = rows.values[rows.offsets[j] : rows.offsets[j + 1]]
-        matrix[j, start : start + len(row)] = row * rows.scale
-    return matrix
+def banded(source, stops):
+    """Every correlation within a window, as a matrix."""
+    parts = ld.reduce_band(source.correlations, stops, "", list, lambda _: ())
+    return ld.assemble([(part.start, panels) for part, panels in parts], len(stops))
 
 
 def distances(size):
@@ -47,7 +45,7 @@ def test_imputed_dosages():
     ds = dataset_of(np.zeros(dosages.shape)).drop_vars("call_genotype")
     source = daskh2.open_ld(ds.assign(call_dosage=(("variants", "samples"), dosages)))
     expected = correlations(dosages.astype(float)) * (distances(300) <= 20)
-    assert dense_of(source.band(Window(20)).symmetric()) == pytest.approx(expected, abs=2e-6)
+    assert banded(source, source.stops(Window(20))) == pytest.approx(expected, abs=2e-6)
 
 
 @pytest.mark.parametrize("length", [128, 256, 1024])
@@ -76,7 +74,7 @@ def test_every_reduction_agrees_with_the_dense_matrix(length, monkeypatch):
         if claimant[j] < 0:
             claimant[(claimant < 0) & (strong[j] | (own == j))] = j
     assert np.array_equal(ld.clump(source.correlations, stops, order, 0.0501), claimant)
-    assert ld.band(source.correlations, stops, np.float64).values == pytest.approx(r[upper])
+    assert banded(source, stops) == pytest.approx(r * inside + np.eye(700))
 
 
 def test_order_of_variants_and_counted_allele_change_nothing():
@@ -109,7 +107,7 @@ def test_on_a_cluster(tmp_path):
     def results(store):
         daskh2.ld_store(COHORT, store, chr=1, window_kb=100)
         weights = daskh2.ldak_weights(COHORT, chr=1).variant_weight.values
-        return weights, daskh2.open_ld(store).band(Window(50)).values
+        return weights, daskh2.open_ld(store).matrix(np.arange(300))
 
     with Client(processes=False, threads_per_worker=2, dashboard_address=None):
         remote = results(tmp_path / "remote")
@@ -145,8 +143,9 @@ def test_stored_ld_is_that_of_the_genotypes(store, messages):
     )
     some = np.random.default_rng(0).random(3000) < 0.4
     for rows, window in (np.ones(3000, bool), Window(60, "variants")), (some, Window(200)):
-        one, two = (each.take(rows).band(window, np.int16) for each in (stored, direct))
-        assert np.array_equal(one.values, two.values)
+        sources = stored.take(rows), direct.take(rows)
+        one, two = (banded(each, each.stops(window)) for each in sources)
+        assert np.array_equal(np.rint(32767 * one), np.rint(32767 * two))
     rows = np.array([1530, 1510, 1530, 1555])
     expected = correlations(bed_dosages()[rows])
     assert direct.matrix(rows) == pytest.approx(expected, abs=1e-12)

@@ -8,8 +8,8 @@ from reference import COHORT, DATA, bed_dosages, dataset_of, random_dosages
 import daskh2
 from daskh2.estimators import eigen
 from daskh2.protocols.cohort import load_cohort
-from daskh2.protocols.preparation import components
 from daskh2.protocols.preparation.components import cohort_components
+from daskh2.reductions import principal
 
 
 def dense_components(dosages):
@@ -57,7 +57,7 @@ def test_gcta(run, tmp_path):
 
 @pytest.mark.parametrize("formed", [0, 10**6])
 def test_a_flat_spectrum_converges_with_the_grm_formed_or_not(formed, monkeypatch):
-    monkeypatch.setattr(components, "_FORMED_SAMPLES", formed)
+    monkeypatch.setattr(principal, "_FORMED_SAMPLES", formed)
     dosages = random_dosages(6000, 700, least=0.1)
     found, (values, vectors) = daskh2.pca(dataset_of(dosages), r2=1), dense_components(dosages)
     assert found.converged.all()

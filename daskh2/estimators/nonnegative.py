@@ -1,11 +1,13 @@
 """Least squares with coefficients that may not be negative, for banded problems."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.blas import dsbmv
 from scipy.linalg.lapack import dpbtrf, dpbtrs
 
-from daskh2.band import Rows
+from daskh2.band import Panel, Stops
 from daskh2.kernels.band import normal_equations
 
 Array = NDArray[np.float64]
@@ -17,9 +19,16 @@ _RIDGE = 1e-13
 steps, and does not move the minimum."""
 
 
-def levelling_weights(rows: Rows, first: int, last: int) -> Array:
-    """The w >= 0 that minimises |Cw - 1|, for the square C of a band from ``first`` up to ``last``."""
-    return minimise_quadratic(*normal_equations(rows, first, last))
+def levelling_weights(panels: Iterable[Panel], stops: Stops, sections: Stops) -> Array:
+    """The w >= 0 that minimises |Cw - 1| in each section of a band C of r2, end to end.
+
+    A section's row has where it starts, where the weights that are kept start and end, and its end.
+    """
+    problems = normal_equations(panels, np.minimum(stops, len(stops)), sections[:, [0, 3]])
+    cores = sections[:, 1:3] - sections[:, :1]
+    return np.concatenate(
+        [minimise_quadratic(*problem)[start:end] for problem, (start, end) in zip(problems, cores)]
+    )
 
 
 def minimise_quadratic(gram: Array, target: Array) -> Array:

@@ -1,11 +1,11 @@
 """Loops over panels and bands of correlations."""
 
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.band import INT16_UNIT, Rows, Stops
+from daskh2.band import INT16_UNIT, Panel, Stops, starts_of
 from daskh2.jit import kernel
 
 Partners = NDArray[np.int32]
@@ -50,14 +50,32 @@ def claiming_turns(order: Stops, offsets: Stops, partners: Partners) -> Stops:
     return claimed
 
 
-def normal_equations(rows: Rows, first: int, last: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """CC and C1 for the square C from ``first`` up to ``last``; (CC)[j + d, j] stands at [d, j]."""
-    origins = rows.offsets[first:last] - rows.starts[first:last] + first
-    starts = np.maximum(rows.starts[first:last] - first, 0)
-    stops = np.minimum(rows.offsets[first + 1 : last + 1] - origins, last - first)
-    square, sums = np.zeros((last - first, np.max(stops - starts))), np.zeros(last - first)
-    _add_outer_products(rows.values, origins, starts, stops, square, sums)
-    return square.T, sums
+def normal_equations(
+    panels: Iterable[Panel], stops: Stops, squares: Iterable[tuple[int, int]]
+) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float64]]]:
+    """CC and C1 for squares C on the diagonal of a band of r2; (CC)[j + d, j] stands at [d, j].
+
+    Each square is given by its first variant and that after its last.
+    """
+    starts = starts_of(stops)
+    origins = np.cumsum(stops - starts) - stops  # of each row's column 0, were it there
+    values = np.ones(np.sum(stops - starts))
+    for panel in panels:
+        _mirror_squares(*panel, origins, values)
+    for first, last in squares:
+        begins, ends = (each[first:last].clip(first, last) - first for each in (starts, stops))
+        square, sums = np.zeros((last - first, np.max(ends - begins))), np.zeros(last - first)
+        _add_outer_products(values, origins[first:last] + first, begins, ends, square, sums)
+        yield square.T, sums
+
+
+@kernel
+def _mirror_squares(
+    first: int, stops: Stops, r: NDArray[np.float64], origins: Stops, values: NDArray[np.float64]
+) -> None:
+    for j in range(first, first + len(stops)):
+        for k in range(j + 1, min(first + stops[j - first], len(origins))):
+            values[origins[j] + k] = values[origins[k] + j] = r[j - first, k - first] ** 2
 
 
 @kernel

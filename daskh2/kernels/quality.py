@@ -1,4 +1,4 @@
-"""The counts behind quality control, on packed blocks."""
+"""The counts behind quality control."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from daskh2.io import packed
 from daskh2.io.packed import LOW_BITS, Block
 from daskh2.jit import kernel
+from daskh2.kernels.counts import variant_sums
 from daskh2.kernels.vectors import popcount, trailing_zeros
 
 Array = NDArray[np.float64]
@@ -23,6 +24,11 @@ def genotype_counts(block: Block, group: NDArray[np.bool_]) -> Array:
     )
     counts[0] = group.sum() - counts[1:].sum(axis=0)
     return counts
+
+
+def dosage_sums(block: Block, group: NDArray[np.bool_]) -> Array:
+    """For the samples marked: how many are called, their sum, and that of squares; each by variant."""
+    return variant_sums(block if group.all() else block.compress(group, axis=1), 0).T
 
 
 def sample_counts(block: Block, n_samples: int, expected: Array) -> Array:

@@ -37,6 +37,11 @@ class VariantCounts:
         return np.minimum(self.total, 2 * self.called - self.total) / np.maximum(2 * self.called, 1)
 
     @property
+    def spread(self) -> Vector:
+        """The sum of squares about the mean."""
+        return self.squares - self.total**2 / np.maximum(self.called, 1)
+
+    @property
     def heterozygosity(self) -> Vector:
         """2p(1 - p)."""
         return 2 * self.maf * (1 - self.maf)

@@ -1,7 +1,7 @@
 """The banded LD reduction: every pair of variants within a window, once.
 
 Each task takes a span of variants with the partners that follow it, and reduces their correlations
-a panel at a time, so the band as a whole is never held unless it is asked for.
+a panel at a time, so the band as a whole is never held.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +14,7 @@ import xarray as xr
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from daskh2.band import PANEL_ROWS, Band, Panel, Stops, band_values, offsets_of
+from daskh2.band import PANEL_ROWS, Panel, Stops
 from daskh2.io.sources import Index
 from daskh2.kernels.band import Partners, claiming_turns, strong_partners
 from daskh2.kernels.correlations import BlockPanels
@@ -161,15 +161,6 @@ def clump(source: Correlations, stops: Stops, order: Index, least: float) -> Sto
     """
     order = np.array(order, np.int64)
     return np.append(order, -1)[claiming_turns(order, *strong_pairs(source, stops, least))]
-
-
-def band(source: Correlations, stops: Stops, dtype: type[np.number[Any]]) -> Band:
-    """Every correlation within the window."""
-    held = 2 * np.dtype(dtype).itemsize * offsets_of(stops)[-1]
-    parts = reduce_band(
-        source, stops, "Correlating variants", band_values, lambda _: (dtype,), held
-    )
-    return Band(stops, np.concatenate([values for _, values in parts]))
 
 
 def dense(source: Correlations, size: int) -> Matrix:

@@ -1,5 +1,6 @@
 """Every statistic of quality control, for variants and samples, in one pass."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -12,9 +13,8 @@ from daskh2.io.calls import hard_calls
 from daskh2.io.chromosomes import is_autosome
 from daskh2.io.dataset import FEMALE, MALE
 from daskh2.io.packed import Block
-from daskh2.kernels.counts import variant_sums
 from daskh2.kernels.exact_tests import fisher, hardy_weinberg
-from daskh2.kernels.quality import genotype_counts, mendel_counts, sample_counts
+from daskh2.kernels.quality import Array, dosage_sums, genotype_counts, mendel_counts, sample_counts
 from daskh2.reductions.blocks import blocks, has_dosages, split_variants
 from daskh2.reductions.scheduling import compute, fold, task
 
@@ -134,22 +134,16 @@ def _roles(kind: str, people: People) -> _Roles:
 
 def _measure(block: Block, roles: _Roles, by_sample: bool) -> tuple[list[Columns], Columns]:
     calls = block if packed.is_packed(block) else hard_calls(block, 0.5)
-    known: dict[bytes, NDArray[np.float64]] = {}
-
-    def counts(group: Mask) -> NDArray[np.float64]:
-        if (key := group.tobytes()) not in known:
-            known[key] = genotype_counts(calls, group)
-        return known[key]
-
+    counts = _once_per_group(lambda group: genotype_counts(calls, group))
+    sums = _once_per_group(lambda group: dosage_sums(block, group))
     variants = {"missing": counts(roles.carriers)[3] / max(roles.carriers.sum(), 1)}
     if packed.is_packed(block):
         two, one = counts(roles.diploid), counts(roles.haploid)  # a haploid heterozygote is no call
         copies, total = two[1] + 2 * two[2] + one[2], 2 * two[:3].sum(axis=0) + one[0] + one[2]
     else:
-        two, one = (variant_sums(block[:, who], 0).T for who in (roles.diploid, roles.haploid))
+        two, one = sums(roles.diploid), sums(roles.haploid)
         copies, total = two[1] + one[1] / 2, 2 * two[0] + one[0]
-        sums = variant_sums(block[:, roles.carriers], 0).T
-        variants |= dict(zip(("called", "total", "squares"), sums))
+        variants |= dict(zip(("called", "total", "squares"), sums(roles.carriers)))
     tested = counts(roles.equilibrium)[:3]
     with np.errstate(invalid="ignore"):
         variants["frequency"] = copies / total
@@ -164,6 +158,12 @@ def _measure(block: Block, roles: _Roles, by_sample: bool) -> tuple[list[Columns
         errors, by_trio = mendel_counts(calls, roles.trios)
     variants |= {"mendel_errors": errors, "mendel_trios": np.full(len(block), len(roles.trios))}
     return [variants], _by_sample(calls, roles, maf, by_trio) if by_sample else {}
+
+
+def _once_per_group(function: Callable[[Mask], Array]) -> Callable[[Mask], Array]:
+    """Most roles are played by the same samples."""
+    known = cache(lambda key: function(np.frombuffer(key, bool)))
+    return lambda group: known(group.tobytes())
 
 
 def _by_sample(

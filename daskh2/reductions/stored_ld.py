@@ -10,7 +10,7 @@ import numpy as np
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from daskh2.band import INT16_UNIT, Panel, Stops, band_values, empty_panels, offsets_of
+from daskh2.band import INT16_UNIT, Panel, Stops, empty_panels, offsets_of
 from daskh2.io.sources import Index
 from daskh2.kernels.band import fill_from_band
 from daskh2.reductions.ld import Correlations, Matrix, Panels, Span, span_length
@@ -110,4 +110,5 @@ def store_band(source: Correlations, stops: Stops, write: Write, chunk: int) -> 
 
 
 def _write(panels: Panels, write: Write, begin: int, end: int, origin: int) -> None:
-    write(band_values(panels, np.int16)[begin - origin : end - origin], begin)
+    parts = [np.rint(panel.r[panel.inside()] * INT16_UNIT).astype(np.int16) for panel in panels]
+    write(np.concatenate(parts)[begin - origin : end - origin], begin)

@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from daskh2.band import Band, Stops, stops_within
+from daskh2.band import Stops, stops_within
 from daskh2.errors import InputError
 from daskh2.io import chromosomes, dataset
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.sources import Index
+from daskh2.io.variants import take
 from daskh2.messages import log
 from daskh2.protocols.cohort import Cohort
 from daskh2.protocols.variant_table import variant_table
@@ -98,7 +99,7 @@ class LDSource(VariantList):
         if n_samples < 3:
             raise InputError(f"LD cannot be measured in {n_samples} samples; it needs at least 3.")
         rows = np.arange(ds.sizes["variants"])
-        variance = (counts.squares - counts.total**2 / np.maximum(counts.called, 1)) / n_samples
+        variance = counts.spread / n_samples
         variants = variant_table(ds, cohort.chromosome).with_columns(
             cm=ds.variant_cm.values if "variant_cm" in ds else np.zeros(len(rows)),
             frequency=counts.frequency,
@@ -127,7 +128,7 @@ class LDSource(VariantList):
         if np.array_equal(rows, np.arange(len(self))):
             return self
         return replace(
-            self, variants=self.variants[rows], correlations=self.correlations.take(rows)
+            self, variants=take(self.variants, rows), correlations=self.correlations.take(rows)
         )
 
     def stops(self, window: Window) -> Stops:
@@ -148,10 +149,6 @@ class LDSource(VariantList):
         self._warn_unless_known(chosen, np.full(len(rows), len(rows)))
         matrix = ld.dense(chosen, len(rows))
         return matrix if np.array_equal(rows, variants) else matrix[np.ix_(back, back)]
-
-    def band(self, window: Window, dtype: type[np.number[Any]] = np.float32) -> Band:
-        """The correlations within a window, as floats or, to within 1.6e-5, as ``int16``."""
-        return ld.band(self.correlations, self.stops(window), dtype)
 
     def clump(self, order: Index, stops: Stops, r2: float) -> Stops:
         """Let each unclaimed variant in ``order`` claim its partners with an r2 above ``r2``.

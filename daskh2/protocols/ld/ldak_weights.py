@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from daskh2.band import Band, Stops, band_values, starts_of
+from daskh2.band import Stops, starts_of
 from daskh2.estimators.nonnegative import levelling_weights
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
@@ -20,7 +20,7 @@ from daskh2.messages import log
 from daskh2.protocols.cohort import Filters, load_cohort
 from daskh2.protocols.ld.ld_source import LDSource, Window
 from daskh2.protocols.ld.pruning import THIN_R2, THIN_WINDOW, thinned
-from daskh2.reductions.ld import Panels, span_length
+from daskh2.reductions.ld import span_length
 from daskh2.reductions.scheduling import compute, task
 
 Vector = NDArray[np.float64]
@@ -72,7 +72,7 @@ def weights_of(source: LDSource, window: Window) -> Vector:
     groups = np.array_split(sections, -(-len(sections) // max(1, length // _SECTION)))
     spans = [(group[0, 0], group[-1, 3]) for group in groups]
     tasks = [
-        task(_solve, panels, stops[start:end] - start, group - start)
+        task(levelling_weights, panels, stops[start:end] - start, group - start)
         for panels, group, (start, end) in zip(
             source.correlations.panels(stops, spans), groups, spans
         )
@@ -93,14 +93,3 @@ def _sections(chromosome_edges: Stops, stops: Stops) -> Stops:
         for start, end in pairwise([*range(first, last, -(-(last - first) // count)), last]):
             sections.append((starts[start], start, end, stops[end - 1]))
     return np.array(sections)
-
-
-def _solve(panels: Panels, stops: Stops, sections: Stops) -> Vector:
-    size = len(stops)
-    within = (each._replace(stops=np.minimum(each.stops, size - each.first)) for each in panels)
-    rows = Band(np.minimum(stops, size), band_values(within, np.float64) ** 2).symmetric()
-    cores = [
-        levelling_weights(rows, first, last)[start - first : end - first]
-        for first, start, end, last in sections
-    ]
-    return np.concatenate(cores)

@@ -4,29 +4,24 @@ They are the leading eigenvectors of the GRM, K = Z'WZ with W = 1 / (2pq M). For
 with eigenvalue a, the loadings W Z v / a give v back as Z' loadings.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
-from daskh2 import runtime
 from daskh2.errors import InputError
 from daskh2.estimators.eigen import WIDTH, Array, basis_size, leading_eigenpairs
 from daskh2.io.chromosomes import is_autosome
 from daskh2.io.regions import RegionList, inside, looks_human, read_regions
 from daskh2.io.sources import Index, subset
-from daskh2.io.triangle import Grm
 from daskh2.messages import log, progress
-from daskh2.model import Model
 from daskh2.protocols.cohort import Cohort, Mask
 from daskh2.protocols.ld.ld_source import LDSource, Window
 from daskh2.protocols.ld.pruning import PRUNE_R2, PRUNE_WINDOW, pruned
 from daskh2.protocols.variant_table import VARIANT_BYTES, variant_table
-from daskh2.reductions.counts import VariantCounts, count_variants
-from daskh2.reductions.grm import grm_bands
+from daskh2.reductions.counts import count_variants
+from daskh2.reductions.principal import relating, standardising_weights
 from daskh2.reductions.products import GenotypeMatrix
 
 LEAST_MAF = 0.01
@@ -36,10 +31,6 @@ TOLERANCE = 4e-4
 _UNMAPPED_WINDOW = Window(200, "variants")
 _NULL = 1e-6
 """Eigenvalues under this share of the first are zero but for rounding."""
-
-_FORMED_SAMPLES, _FORMED_VARIANTS = 9000, 20_000
-"""Forming K of n samples and M variants pays while n (1 + this many variants / M) is under so many
-samples. It costs n^2 M once and n^2 a product, and a product with Z costs n M."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +52,9 @@ class Components:
         """For each of ``variants``, what a copy of allele 1 adds to each component."""
         used = cohort.take(self.variants)
         matrix = GenotypeMatrix(used.ds, 2 * used.counts.frequency, columns=len(self.values))
-        return _weights(used)[:, None] * matrix.times(self.vectors) / self.values
+        return (
+            standardising_weights(used.counts)[:, None] * matrix.times(self.vectors) / self.values
+        )
 
 
 def cohort_components(cohort: Cohort, count: int, fitted: Mask | None = None) -> Components:
@@ -126,8 +119,11 @@ def components_of(cohort: Cohort, variants: Index, count: int) -> Components:
         return Components(np.zeros(0), np.zeros((size, 0)), np.zeros(0, bool), variants)
     held = 8 * basis_size(kept) * (1.5 * size + 4 * basis_size(kept))
     held += VARIANT_BYTES * cohort.ds.sizes["variants"]
-    relate, blas_threads = _multiplier(cohort.take(variants), held)
-    with progress("Principal components") as advance, threadpool_limits(blas_threads):
+    used = cohort.take(variants)
+    with (
+        relating(used.ds, used.counts, WIDTH, held) as relate,
+        progress("Principal components") as advance,
+    ):
 
         def product(block: Array) -> Array:
             advance()
@@ -144,33 +140,6 @@ def components_of(cohort: Cohort, variants: Index, count: int) -> Components:
     return Components(values, vectors, converged, variants)
 
 
-def _multiplier(used: Cohort, held: float) -> tuple[Callable[[Array], Array], int]:
-    """The quicker way to multiply by K, and the threads that BLAS should have meanwhile."""
-    counts, weights, size = used.counts, _weights(used), used.ds.sizes["samples"]
-    pays = size * (1 + _FORMED_VARIANTS / len(weights)) < _FORMED_SAMPLES
-    if not (pays and size > basis_size(0) and runtime.spare_memory(2 * held + 12 * size**2) > 0):
-        matrix = GenotypeMatrix(
-            used.ds, 2 * counts.frequency, weights, columns=WIDTH, reused=True, held=held
-        )
-        return matrix.relate, 1  # between products, idle threads of BLAS would spin on the cores
-    model = replace(Model.uniform(len(weights)), per_pair=False)  # with a mean diagonal of 1
-    bands = grm_bands(used.ds, counts, model, held=held + 6 * size**2)
-    square = Grm("", used.samples, np.concatenate([it.values[0] for it in bands])).square(
-        np.float32
-    )
-    mean_diagonal = weights @ _spread(counts) / size
-    return lambda block: mean_diagonal * (block.T.astype(np.float32) @ square).T, runtime.threads()
-
-
-def _weights(used: Cohort) -> Array:
-    return 1 / (used.counts.heterozygosity * used.ds.sizes["variants"])
-
-
-def _spread(counts: VariantCounts) -> Array:
-    """Each variant's sum of squares about its mean."""
-    return counts.squares - 2 * counts.frequency * counts.total
-
-
 def _varying(cohort: Cohort) -> Mask:
     """Unlike a frequency above 0, this leaves out variants at which all are heterozygous."""
-    return _spread(cohort.counts) > 1e-6
+    return cohort.counts.spread > 1e-6

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import InitVar, dataclass, field, replace
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,7 @@ from daskh2.io.sources import subset
 from daskh2.io.summary.fastgwa import fastgwa_paths, fastgwa_table, write_fastgwa
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, alike, checked, load_traits, restricted
 from daskh2.io.traits.sample_data import SampleData
+from daskh2.keywords import split_keywords
 from daskh2.messages import log, quiet
 from daskh2.protocols.cohort import Cohort, Filters, load_cohort
 from daskh2.protocols.variant_table import VARIANT_BYTES, variant_table
@@ -97,9 +98,8 @@ def gwas(
     """
     if out is not None:
         check_writable(out)
-    filters: Any = dict(options)
-    reading = {name: filters.pop(name) for name in TraitOptions.__annotations__ if name in filters}
-    ds, traits = analysed_samples(genotypes, pheno, filters, cast(TraitOptions, reading))
+    reading, filters = split_keywords(options, TraitOptions)
+    ds, traits = analysed_samples(genotypes, pheno, filters, reading)
     cohort = load_cohort(ds, **filters)
     if pcs:
         traits = _with_components(ds, cohort, filters, traits, pcs)

@@ -1,9 +1,7 @@
 """Preparing phenotypes: summaries, outliers, transforms and adjustment."""
 
 import math
-import os
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -12,7 +10,7 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
 from daskh2.estimators.outliers import deviations
-from daskh2.io.atomic import StrPath, check_writable
+from daskh2.io.atomic import StrPath, check_distinct, check_writable
 from daskh2.io.table_writer import write_table
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, load_traits
 from daskh2.io.traits.sample_data import SampleData
@@ -96,7 +94,8 @@ def pheno(
     if not outlier_sd > 0:
         raise InputError(f"--outlier-sd must be positive, not {outlier_sd}.")
     if out is not None:
-        _check_output(out, phenotypes, options.get("covar"), options.get("qcovar"))
+        check_writable(out)
+        check_distinct({"--out": out}, [phenotypes, *options.values()])
     samples, joined = read_standalone(phenotypes)
     options["mpheno"] = options.get("mpheno") or "all"
     traits = with_covariates = load_traits(samples, joined, **options)
@@ -201,10 +200,3 @@ def _residuals(trait: Trait) -> NDArray[np.float64]:
         basis, centred = trait.design().basis(), trait.values - trait.values.mean()
         column[trait.rows] = centred - basis @ (basis.T @ centred)
     return column
-
-
-def _check_output(out: StrPath, *inputs: SampleData) -> None:
-    check_writable(out)
-    for each in inputs:
-        if isinstance(each, str | os.PathLike) and Path(each).resolve() == Path(out).resolve():
-            raise InputError(f"Writing {out} would replace the input. Choose another --out.")

@@ -23,7 +23,6 @@ from daskh2.io.traits.sample_data import SampleData, join_table
 from daskh2.messages import log, quiet
 from daskh2.protocols import cohort
 from daskh2.protocols.cohort import Filters
-from daskh2.protocols.convert import opened_for
 from daskh2.protocols.preparation import qc_filters
 from daskh2.protocols.preparation.qc_exclusions import Exclusions, Step, log_funnel
 from daskh2.protocols.preparation.qc_filters import Thresholds
@@ -104,6 +103,8 @@ def qc(
                 genotypes, allow_absent_chunks=filters.get("allow_absent_chunks", False)
             )
         else:
+            from daskh2.protocols.convert import opened_for
+
             check_tables(out, overwrite, [batch, pheno, fam, *filters.values()])
             ds = stack.enter_context(opened_for(genotypes, out, overwrite, filters))
         needed = _BYTES_PER_VARIANT * ds.sizes["variants"]

@@ -19,7 +19,6 @@ from daskh2.io.sources import subset
 from daskh2.io.table_writer import write_draft
 from daskh2.io.variants import ALLELES
 from daskh2.messages import log
-from daskh2.protocols.convert import write_genotypes
 from daskh2.protocols.preparation.qc_exclusions import Exclusions, Step
 from daskh2.protocols.variant_table import variant_table
 from daskh2.reductions.quality import Columns
@@ -120,6 +119,8 @@ class QualityControl:
 
     def write(self, out: StrPath) -> None:
         """Write the cleaned genotypes, and the tables beside them."""
+        from daskh2.protocols.convert import write_genotypes
+
         # A spreadsheet would run an ID such as "=SUM(A1)" as a formula.
         text = pl.col(pl.String).exclude("reason").str.replace(r"^([=+@]|-\d*[^\d])", "'$1")
         tables = (self.excluded, pl.DataFrame(self.samples), self.variants)
