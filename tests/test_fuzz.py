@@ -5,6 +5,7 @@
 
 import json
 import os
+import pickle
 import random
 import re
 import resource
@@ -19,7 +20,7 @@ import click
 import numpy as np
 import psutil
 import pytest
-from tiny_study import JOBS, write_study
+from tiny_study import JOBS, READERS, write_formats, write_study
 
 import daskh2
 from daskh2 import InputError
@@ -82,6 +83,17 @@ def damage_binary(data, rng):
     return rng.choice([b"", data[:place], data * 2, bytes(len(data)), spoilt, spoilt, spoilt])
 
 
+def damage_encoded(data, rng):
+    """Change a few bytes, as often in the header as anywhere else, or else the length."""
+    spoilt = bytearray(data)
+    for _ in range(rng.choice([1, 1, 2, 20])):
+        place = rng.randrange(min(len(data), rng.choice([32, 400, len(data), len(data)])))
+        spoilt[place] = rng.choice(
+            [0, 255, rng.randrange(256), data[place] ^ 1 << rng.randrange(8)]
+        )
+    return spoilt if rng.random() < 0.85 else damage_binary(data, rng)
+
+
 def damage_json(data, rng):
     """Drop or replace one value, at any depth."""
     holder = whole = json.loads(data)
@@ -142,14 +154,18 @@ def check(words, allowed):
     except click.ClickException as error:
         if not isinstance(error, click.UsageError) and type(error.__cause__) is not InputError:
             raise (error.__cause__ or error) from None
+        assert words[0] != "convert" or not list(Path("out").glob("*")), "a part was written"
 
 
 @contextmanager
 def damaged_file(job, pattern, rng):
     path = rng.choice(sorted(Path().glob(pattern)))
     data, times = path.read_bytes(), path.stat()
-    is_binary = path.suffix == ".bin" or path.name == "g.bed" or path.name[0] == "0"
-    damage = damage_json if path.name[0] == "." else damage_binary if is_binary else damage_text
+    damage = damage_json if path.name[0] == "." else damage_text
+    if path.suffix == ".bin" or path.name == "g.bed":
+        damage = damage_binary
+    elif path.suffix in (".pgen", ".bgen", ".bgi", ".gz") or path.name[0] == "0":
+        damage = damage_encoded
     path.write_bytes(damage(data, rng))
     try:
         yield job.split()
@@ -180,6 +196,7 @@ def absurd_option(job, rng):
 def study(tmp_path_factory):
     with chdir(tmp_path_factory.mktemp("study")):
         write_study()
+        write_formats()
         yield
 
 
@@ -192,6 +209,36 @@ def test_damage_gives_a_result_or_a_clear_error(study, job):
             with damaged_file(job, pattern, rng) as words:
                 check(words, blank)
         check(absurd_option(job, rng), blank)
+
+
+@pytest.mark.parametrize("job", READERS)
+def test_damaged_genotypes_give_a_result_or_a_clear_error(study, job):
+    run(job.split())
+    for number in range(ROUNDS * (1 if job == "convert v.vcf out/x.zarr" else 5)):  # which is slow
+        rng = random.Random(f"{SEED} {job} {number}")
+        for pattern in READERS[job].split():
+            with damaged_file(job, pattern, rng) as words:
+                check(words, set())
+
+
+@pytest.mark.parametrize("name", cli.list_commands(None))
+def test_every_command_is_fuzzed_and_if_it_writes_killed(name):
+    lines = [job for job in JOBS if job.split()[0] == name]
+    writes = any(each.name == "out" for each in cli.get_command(None, name).params)
+    assert name == "demo" or (lines and writes == any("out/x" in job for job in lines))
+
+
+@pytest.mark.parametrize("name", cli.list_commands(None))
+def test_python_refuses_the_numbers_that_the_command_line_does(name):
+    function = getattr(daskh2, name.replace("-", "_"))
+    assert pickle.loads(pickle.dumps(function)) is function
+    for option in cli.get_command(None, name).params:
+        if re.match("float|integer", option.type.name):
+            least, most = (getattr(option.type, end, None) for end in ("min", "max"))
+            beyond = [end + step for end, step in ((least, -1), (most, 1)) if end is not None]
+            for value in [np.nan, *beyond, *[1.5] * option.type.name.startswith("integer")]:
+                with pytest.raises(InputError, match=f"^--{option.name.replace('_', '-')}"):
+                    function(**{option.name: value})
 
 
 def test_any_bytes_are_a_table_or_refused(tmp_path):

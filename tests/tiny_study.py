@@ -2,11 +2,13 @@
 
 import gzip
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from bgen import BgenWriter
+from pgenlib import PgenWriter
 from reference import bed_dosages
 
 import daskh2
@@ -77,6 +79,20 @@ JOBS = {
     f"twas a.txt expression.txt {PANEL} --out out/x": "expression.txt",
 }
 """Each command line, with patterns for those of its inputs that are to be damaged."""
+
+
+READERS = {
+    "convert calls.pgen out/x.zarr": "calls.pgen",
+    "convert doses.pgen out/x.bed": "doses.pgen",
+    "convert b.bgen out/x.bed": "b.bgen b.bgen.bgi",
+    "convert v.vcf out/x.bed": "v.vcf",
+    "convert w.vcf.gz out/x.bed": "w.vcf.gz",
+    "convert v.vcf out/x.zarr": "v.vcf",
+    "grm theirs.zarr --out out/x": "theirs.zarr/**/.z* theirs.zarr/*/0*",
+    "convert theirs.zarr out/x.zarr": "theirs.zarr/**/.z* theirs.zarr/*/0*",
+    "grm doses.zarr --out out/x": "doses.zarr/call_dosage/*",
+}
+"""As `JOBS`, for the bodies of the other formats of genotypes, which `write_formats` writes."""
 
 
 def write_study(seed=1):
@@ -173,3 +189,31 @@ def _write_formats(people, bim):
             writer.add_variant(f"v{row}", f"v{row}", "1", row + 1, ["A", "G"], np.eye(3)[calls])
     lines = [f"{family} {name} 0 1\n" for family, name in people[:, :2].rows()]
     Path("b.sample").write_text("".join(["ID_1 ID_2 missing sex\n0 0 0 D\n", *lines]))
+
+
+def write_formats():
+    """Add the inputs of `READERS` to a study."""
+    calls = bed_dosages("g")
+    doses = np.where(np.arange(calls.shape[1]) % 3, calls, 0.25 + 0.75 * calls)
+    pairs = np.dstack([calls > 0, calls > 1]) - 9 * np.isnan(calls)[..., None]
+    with PgenWriter(b"calls.pgen", *calls.T.shape, hardcall_phase_present=True) as writer:
+        writer.append_alleles_batch(pairs.reshape(len(calls), -1).astype("i4"), all_phased=True)
+    with PgenWriter(b"doses.pgen", *calls.T.shape, dosage_present=True) as writer:
+        writer.append_dosages_batch(np.nan_to_num(doses, nan=-9))
+    for prefix, suffix in product(("calls", "doses"), ("pvar", "psam")):
+        shutil.copy(f"p.{suffix}", f"{prefix}.{suffix}")
+    daskh2.convert("doses.pgen", "doses.zarr")
+    shutil.copytree("g.zarr", "theirs.zarr", ignore=shutil.ignore_patterns("daskh2"))
+    lines = [
+        "##fileformat=VCFv4.2",
+        '##INFO=<ID=R2,Number=1,Type=Float,Description="">',
+        '##FORMAT=<ID=GT,Number=1,Type=String,Description="">',
+        '##FORMAT=<ID=DS,Number=1,Type=Float,Description="">',
+        "#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT a b c".replace(" ", "\t"),
+        *(
+            f"1 {row} . A G . . R2=1 GT:DS 0|1:0.9 1/1:2 ./.".replace(" ", "\t")
+            for row in range(1, 9)
+        ),
+    ]
+    Path("v.vcf").write_text("\n".join(lines) + "\n")
+    Path("w.vcf.gz").write_bytes(gzip.compress(Path("v.vcf").read_bytes(), mtime=0))

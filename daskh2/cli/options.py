@@ -1,6 +1,5 @@
 """Options that several commands share, and the frame in which every command runs."""
 
-import math
 import os
 from collections.abc import Callable
 from functools import wraps
@@ -64,9 +63,6 @@ def command(function: Callable[..., Any]) -> click.Command:
             raise click.UsageError(f"--out starts the files' names, so add one, as in {out}result.")
         source = click.get_current_context().get_parameter_source
         given = {k: v for k, v in rest.items() if source(k) != click.core.ParameterSource.DEFAULT}
-        for name, value in given.items():
-            if isinstance(value, float) and math.isnan(value):  # which passes any range
-                raise click.UsageError(f"--{name.replace('_', '-')} must be a number, not nan.")
         if report and rest.get("profile") is False:  # the page draws the likelihood
             given["profile"] = "first" if "genotypes" in rest else True
         if click.get_current_context().obj is OWN_PROCESS:
