@@ -40,7 +40,7 @@ _MISSING_AS_TYPED = [
     for word in MISSING
     for letters in product(*({letter, letter.lower()} for letter in word))
 ]
-_PIECE_BYTES = 16 << 20
+PIECE_BYTES = 16 << 20
 _ROOM_TO_WORK = 3
 """Whoever reads a table goes on to make others of it."""
 
@@ -163,7 +163,7 @@ def read_table(
         Saves time and memory on a large file. Given the names of the columns, it returns those
         that are needed, each with its type: ``str`` or ``float``.
     """
-    return _parse_table(str(path), read_pieces(path, _PIECE_BYTES), header, width, select)
+    return parse_pieces(str(path), read_pieces(path, PIECE_BYTES), header, width, select)
 
 
 def parse_table(
@@ -176,11 +176,11 @@ def parse_table(
 ) -> Table:
     """As `read_table`, from what `read_bytes` gave for the file ``name``."""
     file = io.BytesIO(data)
-    pieces = iter(lambda: file.read(_PIECE_BYTES) + file.readline(), b"")
-    return _parse_table(name, pieces, header, width, select)
+    pieces = iter(lambda: file.read(PIECE_BYTES) + file.readline(), b"")
+    return parse_pieces(name, pieces, header, width, select)
 
 
-def _parse_table(
+def parse_pieces(
     name: str,
     pieces: Iterator[bytes],
     header: HeaderRule,

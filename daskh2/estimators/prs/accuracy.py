@@ -1,6 +1,7 @@
 """How well a score predicts a trait, beyond its covariates."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +21,8 @@ class Baseline:
 
     trait: Array
     design: Array
+    covariates: Sequence[str] = ()
+    """Their names."""
 
     @cached_property
     def basis(self) -> Array:
@@ -30,7 +33,7 @@ class Baseline:
     def residuals(self) -> Array:
         return self.adjusted(self.trait)
 
-    @property
+    @cached_property
     def r2(self) -> float:
         """Of the covariates alone."""
         return max(0.0, float(1 - self.residuals.var() / self.trait.var()))
@@ -73,7 +76,7 @@ class Baseline:
         n, added = len(score), self.standardised(score)
         if not added.any():
             return 0.0
-        without = _log_likelihood(self.basis, self.trait)
+        without = self._null_log_likelihood
         full = _log_likelihood(np.column_stack([self.basis, added / n**0.5]), self.trait)
         return max(0.0, math.expm1(2 * (without - full) / n) / math.expm1(2 * without / n))
 
@@ -89,6 +92,10 @@ class Baseline:
             "mean": [values.mean() for values in groups.values()],
             "se": [values.std() / max(len(values) - 1, 1) ** 0.5 for values in groups.values()],
         }
+
+    @cached_property
+    def _null_log_likelihood(self) -> float:
+        return _log_likelihood(self.basis, self.trait)
 
     @property
     def _freedom(self) -> int:

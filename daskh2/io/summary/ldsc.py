@@ -6,7 +6,6 @@ A prefix may also be the folder of such a set, or hold ``@`` in place of the chr
 
 import re
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,8 @@ from daskh2.io.table_writer import write_draft
 from daskh2.io.tables import Table, read_table
 from daskh2.io.text import read_lines
 from daskh2.io.variants import variants_of
-from daskh2.runtime import threads
+from daskh2.runtime import require_memory
+from daskh2.threads import streamed
 
 SCORES, ANNOTATIONS, FREQUENCIES = ".l2.ldscore", ".annot", ".frq"
 ALL_COUNTS, COMMON_COUNTS = ".l2.M", ".l2.M_5_50"
@@ -32,6 +32,8 @@ COMMON = 0.05
 
 _COMPRESSED = r"(?:\.gz|\.bgz|\.bz2)?"
 _DESCRIPTIVE = {"CHR", "SNP", "BP", "CM", "MAF"}
+_COPIES, _VARIANT_BYTES = 2, 100
+"""Held of the scores while their files are joined, and of a variant's names."""
 
 
 @dataclass(frozen=True)
@@ -119,8 +121,13 @@ def read_ld_scores(
     ``counts`` is `ALL_COUNTS` or `COMMON_COUNTS`, to read those as well.
     """
     files = list(require_files(prefix, SCORES, chromosomes).values())
-    with ThreadPoolExecutor(threads()) as pool:
-        parts = list(pool.map(_read_scores, files))
+    parts: list[LDScores] = []
+    for part in streamed(_read_scores, files):
+        parts.append(part)
+        size = sum(
+            _COPIES * each.scores.nbytes + _VARIANT_BYTES * len(each.scores) for each in parts
+        )
+        require_memory(size, f"Reading the first {len(parts)} of the files of {prefix}")
     names, scores = parts[0].names, []
     totals = np.zeros(len(names))
     for path, part in zip(files, parts):

@@ -17,6 +17,7 @@ from daskh2.io.summary.effects import read_effects
 from daskh2.io.summary.gwas_columns import GwasColumns, open_gwas
 from daskh2.io.summary.sample_sizes import is_possible, read_sample_sizes
 from daskh2.io.variants import ALLELES, LOCUS, has, locus_names, variants_of
+from daskh2.keywords import check_keywords
 from daskh2.messages import log
 
 Mask = NDArray[np.bool_] | pl.Series | pl.Expr
@@ -139,8 +140,7 @@ def read_sumstats(path: StrPath, *, require_n: bool = True, **reading: Unpack[Re
     no_alleles
         Read no alleles, which serves heritability but nothing that needs signs.
     """
-    if unknown := reading.keys() - Reading.__annotations__.keys():
-        raise TypeError(f"Unexpected keyword argument '{min(unknown)}'.")
+    check_keywords(reading, Reading)
     declared = dict(reading.get("columns") or {})
     if effect_allele := reading.get("effect_allele"):
         declared["effect_allele"] = effect_allele

@@ -59,6 +59,7 @@ def read_tagging(path: StrPath) -> Tagging:
         data = data[data.find(b"\n") :]
     table = parse_table(name, data, header=not repeats, select=_types)
     columns = table.columns
+    del data
     try:
         numbers = np.array([words[_DESCRIPTIVE:] for words in footer], float)
         n_reference, n_regression, n_heritability = map(int, footer[-1][2:7:2])

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -9,8 +10,8 @@ import polars as pl
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
 from daskh2.io.summary.sumstats import trait_name
-from daskh2.io.tables import Table, parse_table
-from daskh2.io.text import read_bytes
+from daskh2.io.tables import PIECE_BYTES, Table, parse_pieces
+from daskh2.io.text import read_pieces
 from daskh2.io.variants import ALLELES, LOCUS, has, locus_names, variants_of
 
 WeightSource = StrPath | pl.DataFrame
@@ -71,12 +72,7 @@ def read_weights(source: WeightSource) -> Weights:
 
 def _read(path: StrPath) -> tuple[Table, str]:
     """The table, and what to call its score."""
-    data, stem = read_bytes(path), re.sub(r"\.weights$", "", trait_name(path))
-    if b"PGS CATALOG" in data[:100].upper() or data.startswith(b"#format_version"):
-        head = _METADATA.match(data)[0]  # type: ignore[index]
-        data = b"\n" * head.count(b"\n") + data[len(head) :]
-        if named := re.search(rb"#pgs_id=(\w+)", head):
-            stem = named[1].decode()
+    stem = re.sub(r"\.weights$", "", trait_name(path))
 
     def types(names: list[str]) -> dict[str, type[str] | type[float]]:
         numbers = set(_weight_columns(names))
@@ -85,16 +81,19 @@ def _read(path: StrPath) -> tuple[Table, str]:
     def is_header(cells: list[str]) -> bool:
         return any(cell.lstrip("#").upper() in _DESCRIBING for cell in cells)
 
-    table = parse_table(str(path), data, header=is_header, select=types)
+    pieces = read_pieces(path, PIECE_BYTES)
+    start = next(pieces, b"")
+    if b"PGS CATALOG" in start[:100].upper() or start.startswith(b"#format_version"):
+        head = _METADATA.match(start)[0]  # type: ignore[index]
+        stem = named[1].decode() if (named := re.search(rb"#pgs_id=(\w+)", head)) else stem
+        start = b"\n" * head.count(b"\n") + start[len(head) :]
+    table = parse_pieces(str(path), chain([start], pieces), is_header, None, types)
     if table.has_header:
         return table, stem
     if len(table.columns) < 3:
         raise InputError(f"{path} needs three columns at least: variant, effect allele and weight.")
-    sets = (
-        ["weight"]
-        if len(table.columns) == 3
-        else [f"{stem}{k}" for k in range(1, len(table.columns) - 1)]
-    )
+    count = len(table.columns) - 2
+    sets = ["weight"] if count == 1 else [f"{stem}{k + 1}" for k in range(count)]
     table.cells.columns = ["variant_id", "effect_allele", *sets]
     return table, stem
 

@@ -11,19 +11,19 @@ from daskh2.estimators.liability import liability_factor
 from daskh2.estimators.prs import chains as sampling
 from daskh2.estimators.prs.accuracy import Array, Baseline
 from daskh2.estimators.prs.evidence import Individuals
-from daskh2.io import dataset
 from daskh2.io.atomic import StrPath, check_writable
-from daskh2.io.genotypes.formats import Genotypes, open_for_analysis
-from daskh2.io.samples import choose_samples
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import subset
 from daskh2.io.table_writer import write_table
-from daskh2.io.traits.phenotypes import Trait, TraitOptions, load_traits, restricted
+from daskh2.io.traits.phenotypes import Trait, TraitOptions
 from daskh2.io.traits.sample_data import SampleData
+from daskh2.keywords import split_keywords
 from daskh2.model import Model
 from daskh2.protocols.cohort import Cohort, Filters, load_cohort
 from daskh2.protocols.ld.ld_source import LDSource
-from daskh2.protocols.models import ModelOptions, Models, split_model_options
-from daskh2.protocols.prs.build import convergence_flags, unmodelled, weight_table
+from daskh2.protocols.models import ModelOptions, Models
+from daskh2.protocols.preparation.gwas import analysed_samples
+from daskh2.protocols.prs.build import convergence_flags, weight_table
 from daskh2.protocols.prs.job import facts_of, run_chains
 from daskh2.protocols.prs.records import Fit, ScoreResults
 from daskh2.protocols.prs.testing import PCS, usable_pcs, with_components
@@ -79,53 +79,36 @@ def bayesr(
     """
     if out is not None:
         check_writable(out)
-    modelling, filters = split_model_options(dict(options))
+    modelling, filters = split_keywords(options, ModelOptions)
     cohort, trait = _study(genotypes, pheno, pcs, filters)
     if prevalence is not None and not trait.binary:
         raise InputError(f"{trait.name} is not binary, so --prevalence does not apply.")
     factor = 1 if prevalence is None else liability_factor(prevalence, trait.values.mean())
     models = Models(cohort, genotypes, **modelling)
     prior = models.resolve(model)
-    source = models.source.take(~unmodelled(prior)[models.source["row"]])
-    ds, baseline = (
-        subset(cohort.ds, variants=source["row"]),
-        Baseline(trait.values, trait.design().matrix),
-    )
+    source = models.source.take(prior.used()[models.source["row"]])
+    ds = subset(cohort.ds, variants=source["row"])
     runtime.require_memory(
         len(source) * (2 * variant_bytes(ds) + 1000),
         "Holding all the genotypes for BayesR",
         "use fewer variants",
     )
-    standardised, deviation = (
-        baseline.residuals / baseline.residuals.std(),
-        source["variance"] ** 0.5,
-    )
+    baseline, deviation = Baseline(trait.values, trait.design().matrix), source["variance"] ** 0.5
+    standardised = baseline.residuals / baseline.residuals.std()
     shares = sampling.Shares(_shares(prior, source, ds, standardised))
     (block,) = compute([whole_block(ds)], "Reading genotypes")
-    evidence = Individuals.of(
-        block, 2 * source["frequency"], deviation, standardised, baseline.basis
-    )
+    mean = 2 * source["frequency"]
+    evidence = Individuals.of(block, mean, deviation, standardised, baseline.basis)
     starts = [sampling.BayesR(h2) for h2 in np.linspace(0, 1, chains + 2)[1:-1]]
-    found = [
-        chain for chain in run_chains(evidence, shares, starts, burn_in, sweeps, seed) if chain
-    ]
-    if not found:
+    if not (found := [*filter(None, run_chains(evidence, shares, starts, burn_in, sweeps, seed))]):
         raise InputError(f"The chains diverged for {trait.name}, so there are no weights.")
     chain = sampling.pooled(found)
-    facts, h2, n_causal = (
-        facts_of(chain),
-        chain.h2 * factor,
-        np.quantile(chain.n_causal, [0.025, 0.975]),
+    facts, h2 = facts_of(chain), chain.h2 * factor
+    details = {"chains": chains, "chains_diverged": chains - len(found)}
+    details |= {"burn_in": burn_in, "sweeps": sweeps, "seed": seed}
+    (low, high), n_causal = (
+        np.quantile(each, [0.025, 0.975]).tolist() for each in (h2, chain.n_causal)
     )
-    flags = [*trait.flags, *convergence_flags(facts)]
-    details = {
-        "chains": chains,
-        "chains_diverged": chains - len(found),
-        "burn_in": burn_in,
-        "sweeps": sweeps,
-        "seed": seed,
-    }
-    low, high = np.quantile(h2, [0.025, 0.975]).tolist()
     heritability = Heritability(
         method="bayesr",
         trait=trait.name,
@@ -140,8 +123,8 @@ def bayesr(
         constrained=True,
         n_variants=len(source),
         variants=f"{len(source):,} variants of {source.name}",
-        flags=flags,
-        details={"n_causal": facts["n_causal"], "n_causal_ci": n_causal.tolist()},
+        flags=[*trait.flags, *convergence_flags(facts)],
+        details={"n_causal": facts["n_causal"], "n_causal_ci": n_causal},
     )
     fit = Fit(
         method="bayesr",
@@ -151,10 +134,8 @@ def bayesr(
         details=details,
         **facts,
     )
-    results, weights = (
-        ScoreResults([heritability, fit]),
-        chain.effects * baseline.residuals.std() / deviation,
-    )
+    results = ScoreResults([heritability, fit])
+    weights = chain.effects * baseline.residuals.std() / deviation
     results.weights = weight_table(source.table(*DESCRIBED), {"weight": weights})
     if out is not None:
         write_table(out, results.weights)
@@ -163,15 +144,11 @@ def bayesr(
 
 def _study(genotypes: Genotypes, pheno: SampleData, pcs: int, options: Any) -> tuple[Cohort, Trait]:
     """The genotypes of the samples that have the trait."""
-    reading = {name: options.pop(name) for name in TraitOptions.__annotations__ if name in options}
-    ds = open_for_analysis(genotypes, options)
-    samples = dataset.samples(ds)
-    chosen = choose_samples(samples, options.pop("keep", None), options.pop("remove", None))
-    traits = load_traits(samples, pheno, chosen=chosen, **reading)
+    reading, filters = split_keywords(options, TraitOptions)
+    ds, traits = analysed_samples(genotypes, pheno, filters, reading)
     if len(traits) > 1:
         raise InputError("bayesr takes one trait at a time.")
-    cohort = load_cohort(subset(dataset.for_analysis(ds), samples=traits[0].rows), **options)
-    traits = restricted(traits, traits[0].rows)
+    cohort = load_cohort(ds, **filters)
     count = usable_pcs(traits, pcs)
     return cohort, (with_components(cohort, traits, count) if count else traits)[0]
 

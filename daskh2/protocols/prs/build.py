@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from daskh2.errors import InputError, examples
+from daskh2.errors import InputError
 from daskh2.estimators.prs.accuracy import Array, Baseline
 from daskh2.io.atomic import StrPath, atomic, check_writable
 from daskh2.io.genotypes.formats import Genotypes
@@ -17,13 +17,14 @@ from daskh2.io.summary.weights import LEAST_OVERLAP, Weights
 from daskh2.io.table_writer import write_draft
 from daskh2.io.traits.phenotypes import Trait, checked
 from daskh2.io.traits.sample_data import SampleData
+from daskh2.keywords import check_keywords, split_keywords
 from daskh2.messages import log
 from daskh2.model import Model
 from daskh2.protocols.cohort import Filters, Mask, load_cohort
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource
 from daskh2.protocols.models import ModelOptions, Models
-from daskh2.protocols.prs.evaluate import Testing, accuracy, check_testing
+from daskh2.protocols.prs.evaluate import Testing, accuracies, check_testing
 from daskh2.protocols.prs.job import Job, Settings
 from daskh2.protocols.prs.methods import METHODS, Candidates, check_settings
 from daskh2.protocols.prs.overlap import checked_against_gwas
@@ -34,8 +35,6 @@ from daskh2.protocols.prs.training import lay_over
 from daskh2.provenance import recorded
 
 LEAST_MAF = 0.01
-
-_KINDS = Settings, Reading, Filters, ModelOptions, Testing
 
 
 class PrsOptions(Settings, Reading, Filters, ModelOptions, Testing, total=False):
@@ -107,12 +106,11 @@ def prs(
     A record of the fit, one for each setting if there are several, and one of the accuracy.
     ``weights`` and ``scores`` hold the tables.
     """
-    if unknown := options.keys() - PrsOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {examples(sorted(unknown))}")
-    kinds: Any = (
-        {k: v for k, v in options.items() if k in kind.__annotations__} for kind in _KINDS
+    check_keywords(options, PrsOptions)
+    settings, reading, filters, modelling, testing = (
+        split_keywords(options, kind)[0]
+        for kind in (Settings, Reading, Filters, ModelOptions, Testing)
     )
-    settings, reading, filters, modelling, testing = kinds
     model = "gcta" if model is None and modelling else model
     check_settings(method, settings | {"model": model})
     check_testing(pheno, testing)
@@ -126,9 +124,7 @@ def prs(
 
     gwas = read_sumstats(sumstats, **reading)
     cohort = None if target is None else Target.open(target, target_keep)
-    trait = (
-        None if cohort is None or pheno is None else _only(testable_traits(cohort, pheno, testing))
-    )
+    trait = None if cohort is None or pheno is None else _only_trait(cohort, pheno, testing)
     tuning = _tuning_samples(trait, tune, seed) if trait and tuned else None
     source, prior, unwanted = _panel(panel, model, modelling, {"maf": LEAST_MAF} | filters)
     training = lay_over(gwas, source, cohort, unwanted)
@@ -136,7 +132,7 @@ def prs(
         trait = checked_against_gwas(cohort, trait, training)
 
     job = Job(training, prior, settings, seed, whole_grid=tuned or all_weights)
-    found = METHODS[method][0](job)
+    found = METHODS[method].run(job)
     values, candidates = found.effects, _candidates(found)
     values *= training.scale[:, None]
     choice, chosen_by, results = found.choice, found.chosen_by, ScoreResults()
@@ -151,11 +147,10 @@ def prs(
             uses["used_for"] = np.select(
                 [tuning, ~np.isnan(trait.column)], ["tuning", "testing"], "NA"
             )
-        results.scores = score_table(cohort.samples, ["score"], scores[:, [choice]]).with_columns(
-            **uses
-        )
+        table = score_table(cohort.samples, ["score"], scores[:, [choice]])
+        results.scores = table.with_columns(**uses)
         if trait:
-            results.append(accuracy(method, scores[:, choice], trait, testing.get("prevalence")))
+            results += accuracies({method: scores[:, choice]}, [trait], testing.get("prevalence"))
     candidates[choice].chosen = True
     fit = Fit(
         method=method,
@@ -198,11 +193,6 @@ def convergence_flags(facts: dict[str, Any]) -> list[str]:
     ]
 
 
-def unmodelled(model: Model) -> Mask:
-    """The variants to which a model gives no heritability."""
-    return model.weights * model.members.sum(axis=1) <= 0
-
-
 def _panel(
     panel: Genotypes, model: str | Model | None, options: ModelOptions, filters: Any
 ) -> tuple[LDSource, Model | None, dict[str, Mask]]:
@@ -213,7 +203,7 @@ def _panel(
         raise InputError(f"{panel} holds stored LD, but a heritability model needs genotypes.")
     models = Models(load_cohort(panel, **filters), panel, **options)
     prior = models.resolve(model)
-    return models.source, prior, {"no weight in the model": unmodelled(prior)[models.source["row"]]}
+    return models.source, prior, {"no weight in the model": ~prior.used()[models.source["row"]]}
 
 
 def _write(out: StrPath, weights: pl.DataFrame, scores: pl.DataFrame | None) -> None:
@@ -223,8 +213,8 @@ def _write(out: StrPath, weights: pl.DataFrame, scores: pl.DataFrame | None) -> 
             write_draft(draft, table)
 
 
-def _only(traits: list[Trait]) -> Trait:
-    if len(traits) > 1:
+def _only_trait(cohort: Target, pheno: SampleData, testing: Testing) -> Trait:
+    if len(traits := testable_traits(cohort, pheno, testing)) > 1:
         raise InputError("prs takes one trait; daskh2 score evaluates its weights on several.")
     return traits[0]
 

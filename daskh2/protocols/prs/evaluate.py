@@ -1,6 +1,6 @@
 """How well scores predict traits."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
@@ -21,6 +21,7 @@ from daskh2.io.samples import (
 from daskh2.io.tables import read_table
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
 from daskh2.io.traits.sample_data import SampleData, join_table
+from daskh2.keywords import check_keywords
 from daskh2.protocols.prs.records import Accuracy, ScoreResults
 from daskh2.provenance import recorded
 
@@ -77,14 +78,11 @@ def evaluate(
     if not names:
         raise InputError(f"{joined.table.path} has no score among {examples(joined.columns)}.")
     columns = {name: joined.aligned(joined.numbers(name)) for name in names}
-    return ScoreResults(
-        accuracy(*pair, trait, prevalence) for trait in traits for pair in columns.items()
-    ).warned()
+    return ScoreResults(accuracies(columns, traits, prevalence)).warned()
 
 
 def check_testing(pheno: SampleData | None, testing: Testing) -> None:
-    if unknown := testing.keys() - Testing.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {examples(sorted(unknown))}")
+    check_keywords(testing, Testing)
     if pheno is None and (idle := [name for name, value in testing.items() if value is not None]):
         raise InputError(
             f"--{idle[0].replace('_', '-')} is for evaluating a score, which needs --pheno."
@@ -93,34 +91,64 @@ def check_testing(pheno: SampleData | None, testing: Testing) -> None:
         check_prevalence(prevalence)
 
 
-def accuracy(name: str, column: Array, trait: Trait, prevalence: float | None) -> Accuracy:
-    """Of a score that has a value, or NaN, for each of the trait's cohort."""
-    if not trait.problem and np.isnan(column[trait.rows]).any():
-        (trait,) = checked([trait.without(np.isnan(column), f"no value for {name}")])
-    record = Accuracy(
-        score=name, trait=trait.name, n=0, flags=[*trait.flags], dropped_samples=trait.dropped
-    )
-    if trait.problem:
-        return replace(record, flags=[f"{trait.name} was not analysed: {trait.problem}."])
-    design, values = trait.design(), column[trait.rows]
-    baseline = Baseline(trait.values, design.matrix)
+def accuracies(
+    scores: Mapping[str, Array], traits: Sequence[Trait], prevalence: float | None
+) -> Iterator[Accuracy]:
+    """For each trait, of scores that have a value, or NaN, for each of its cohort."""
+    for trait in traits:
+        whole = None if trait.problem else _baseline(trait)
+        for name, column in scores.items():
+            own, baseline = trait, whole
+            if whole and np.isnan(column[trait.rows]).any():
+                (own,) = checked([trait.without(np.isnan(column), f"no value for {name}")])
+                baseline = None if own.problem else _baseline(own)
+            if baseline:
+                yield _accuracy(name, column[own.rows], own, baseline, prevalence)
+            else:
+                flags = [f"{own.name} was not analysed: {own.problem}."]
+                yield Accuracy(
+                    score=name, trait=own.name, n=0, flags=flags, dropped_samples=own.dropped
+                )
+
+
+def _baseline(trait: Trait) -> Baseline:
+    design = trait.design()
+    return Baseline(trait.values, design.matrix, design.names[1:])
+
+
+def _accuracy(
+    name: str, values: Array, trait: Trait, baseline: Baseline, prevalence: float | None
+) -> Accuracy:
     r = baseline.correlation(values)
-    record.n, record.covariates, record.covariates_r2 = len(values), design.names[1:], baseline.r2
-    record.correlation, record.r2, record.p_value = float(r), float(r**2), baseline.p_value(r)
+    record = Accuracy(
+        score=name,
+        trait=trait.name,
+        n=len(values),
+        r2=float(r**2),
+        p_value=baseline.p_value(r),
+        correlation=float(r),
+        covariates_r2=baseline.r2,
+        covariates=list(baseline.covariates),
+        deciles=baseline.deciles(values),
+        flags=list(trait.flags),
+        dropped_samples=trait.dropped,
+    )
     record.ci_low, record.ci_high = baseline.interval(values)
-    record.deciles = baseline.deciles(values)
     if r < 0 and record.ci_low > 0:
         record.flags.append(
             f"{name} predicts {trait.name} in reverse. Check how the trait and the alleles are coded."
         )
     if trait.binary:
-        record.n_cases, record.nagelkerke_r2 = int(trait.values.sum()), baseline.nagelkerke(values)
-        record.auc, record.auc_se = auc(values, trait.values == 1)
+        record.n_cases, record.nagelkerke_r2 = (
+            int(baseline.trait.sum()),
+            baseline.nagelkerke(values),
+        )
+        record.auc, record.auc_se = auc(values, baseline.trait == 1)
     if prevalence is not None and not trait.binary:
         record.flags.append(f"{trait.name} is not binary, so --prevalence does not apply to it.")
     elif prevalence is not None:
         record.prevalence, observed = prevalence, (record.r2, record.ci_low, record.ci_high)
         record.liability_r2, *record.liability_ci = (
-            liability_r2(r2, prevalence, trait.values.mean()) for r2 in observed
+            liability_r2(r2, prevalence, baseline.trait.mean()) for r2 in observed
         )
     return record

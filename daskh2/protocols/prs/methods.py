@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,27 +66,22 @@ def sblup(job: Job) -> Candidates:
 def ldpred2_auto(job: Job) -> Candidates:
     """Chains that explain clearly less than the best are dropped, as those astray do."""
     variance = job.training.source["variance"] if job.model is None else None
-    found = _auto_chains(
-        job, Shares(job.regression.shares, variance), job.settings.get("chains", 30), 500, 200
-    )
+    shares = Shares(job.regression.shares, variance)
+    found = _auto_chains(job, shares, job.settings.get("chains", 30), 500, 200)
     summary = sent(job.summary)
     tasks = [task(Summary.fitted_range, summary, chain.effects) for chain in found]
     ranges = compute(tasks, "Comparing chains")
-    kept = [
-        chain for chain, spread in zip(found, ranges) if spread >= 0.95 * np.quantile(ranges, 0.95)
-    ]
+    least = 0.95 * np.quantile(ranges, 0.95)
+    kept = [chain for chain, spread in zip(found, ranges) if spread >= least]
     job.details["chains_kept"] = len(kept)
     return _single(chains.pooled(kept))
 
 
 def ldpred2_grid(job: Job) -> Candidates:
     h2, shares = job.regression.h2, Shares(job.regression.shares)
-    factors, sparse = (
-        (1.0,) if job.settings.get("h2") else GRID_H2,
-        job.settings.get("sparse", False),
-    )
+    factors = (1.0,) if job.settings.get("h2") else GRID_H2
     grid = [
-        chains.Fixed(p, level, sparse)
+        chains.Fixed(p, level, job.settings.get("sparse", False))
         for level in sorted({min(h2 * factor, 1) for factor in factors})
         for p in job.settings.get("grid_p", GRID_P.tolist())
     ]
@@ -114,34 +109,34 @@ def sbayesr(job: Job) -> Candidates:
         for factor in np.linspace(0.5, 1.5, job.settings.get("chains", 4))
     ]
     found = job.sample(Shares(shares), priors, 1000, 1000, needed=0.5)
-    return _single(chains.pooled([chain for chain in found if chain is not None]))
+    return _single(chains.pooled([*filter(None, found)]))
 
 
 def _auto_chains(job: Job, shares: Shares, count: int, burn_in: int, sweeps: int) -> list[Chain]:
     h2, mean_ld = job.regression.h2, float(job.regression.ld_scores.mean())
     priors = [chains.Auto(p, h2, mean_ld) for p in np.geomspace(0.2, 1e-4, count)]
-    return [
-        chain
-        for chain in job.sample(shares, priors, burn_in, sweeps, needed=0.5)
-        if chain is not None
-    ]
+    return [*filter(None, job.sample(shares, priors, burn_in, sweeps, needed=0.5))]
 
 
 def _single(chain: Chain) -> Candidates:
     return Candidates(chain.effects[:, None], [""], [facts_of(chain)])
 
 
-_WINDOW = "window_kb window_cm window_variants"
-_LD = f"{_WINDOW} h2 ld_shrink raw_ld model"
+class Method(NamedTuple):
+    run: Callable[[Job], Candidates]
+    settings: str
+    """Those that it takes, besides the window."""
 
-METHODS: dict[str, tuple[Callable[[Job], Candidates], str]] = {
-    "ct": (clump_and_threshold, f"{_WINDOW} clump_r2 thresholds"),
-    "sblup": (sblup, _LD),
-    "ldpred2-grid": (ldpred2_grid, f"{_LD} burn_in sweeps grid_p sparse"),
-    "ldpred2-auto": (ldpred2_auto, f"{_LD} burn_in sweeps chains"),
-    "sbayesr": (sbayesr, f"{_LD} burn_in sweeps chains"),
+
+_JOINT = "h2 ld_shrink raw_ld model"
+
+METHODS = {
+    "ct": Method(clump_and_threshold, "clump_r2 thresholds"),
+    "sblup": Method(sblup, _JOINT),
+    "ldpred2-grid": Method(ldpred2_grid, f"{_JOINT} burn_in sweeps grid_p sparse"),
+    "ldpred2-auto": Method(ldpred2_auto, f"{_JOINT} burn_in sweeps chains"),
+    "sbayesr": Method(sbayesr, f"{_JOINT} burn_in sweeps chains"),
 }
-"""Each method, and the settings that it takes."""
 
 
 def check_settings(method: str, settings: dict[str, Any]) -> None:
@@ -149,7 +144,7 @@ def check_settings(method: str, settings: dict[str, Any]) -> None:
         raise InputError(f"There is no method '{method}'. The methods are: {', '.join(METHODS)}.")
     for name in [name for name, value in settings.items() if value is not None]:
         flag, values = f"--{name.replace('_', '-')}", np.ravel(settings[name])
-        if name not in METHODS[method][1].split():
+        if name not in METHODS[method].settings.split() and not name.startswith("window"):
             raise InputError(f"{flag} does not apply to --method {method}.")
         if name in _FRACTIONS and not (len(values) and np.all((values > 0) & (values <= 1))):
             raise InputError(f"{flag} must be above 0 and at most 1, not {settings[name]}.")

@@ -66,11 +66,8 @@ def checked_against_gwas(target: Target, trait: Trait, training: Training) -> Tr
         return trait
     match = target.match(variants, gwas.path)
     counts = count_variants(subset(target.ds, variants=match.reference_rows, samples=trait.rows))
-    given, varying = (
-        abs(match.swapped - variants["frequency"].to_numpy()[match.rows]),
-        counts.maf > 0,
-    )
-    counts, given = counts[varying], given[varying]
+    given = abs(match.swapped - variants["frequency"].to_numpy()[match.rows])
+    counts, given = counts[counts.maf > 0], given[counts.maf > 0]
     noise = (counts.squares / counts.called - 4 * counts.frequency**2) / (4 * counts.called)
     if len(noise) < _VARIANTS_NEEDED:
         return trait

@@ -1,7 +1,7 @@
 """What a polygenic score can be expected to do, and what its results say of a trait."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,7 @@ class Expectation:
     auc: float | None
 
     def row(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name[0] != "_" and value is not None
-        }
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 @dataclass(kw_only=True)
@@ -49,7 +45,7 @@ class Architecture:
     ci_high: float
 
     def row(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name[0] != "_"}
+        return asdict(self)
 
 
 @recorded

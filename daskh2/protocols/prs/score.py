@@ -14,7 +14,7 @@ from daskh2.io.samples import SampleList
 from daskh2.io.summary.weights import LEAST_OVERLAP, Weights, WeightSource, read_weights
 from daskh2.io.table_writer import write_table
 from daskh2.io.traits.sample_data import SampleData
-from daskh2.protocols.prs.evaluate import Testing, accuracy, check_testing
+from daskh2.protocols.prs.evaluate import Testing, accuracies, check_testing
 from daskh2.protocols.prs.records import ScoreResults
 from daskh2.provenance import recorded
 from daskh2.threads import meanwhile
@@ -81,11 +81,7 @@ def score(
     traits = [] if pheno is None else testable_traits(target, pheno, testing)
     scores, records = target.score(sets, min_overlap)
     names, results = [record.score for record in records], ScoreResults(records)
-    results += [
-        accuracy(*pair, trait, testing.get("prevalence"))
-        for trait in traits
-        for pair in zip(names, scores.T)
-    ]
+    results += accuracies(dict(zip(names, scores.T)), traits, testing.get("prevalence"))
     results.scores = score_table(target.samples, names, scores)
     if out is not None:
         write_table(out, results.scores)

@@ -1,11 +1,11 @@
 """The samples of a cohort in which a score may be judged, and their covariates."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from daskh2.errors import InputError
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
 from daskh2.io.traits.sample_data import SampleData
+from daskh2.keywords import split_keywords
 from daskh2.messages import quiet
 from daskh2.protocols.cohort import Cohort, load_cohort
 from daskh2.protocols.prs.evaluate import Testing
@@ -19,9 +19,7 @@ _SAMPLES_PER_PC = 20
 
 def testable_traits(target: Target, pheno: SampleData, testing: Testing) -> list[Trait]:
     """The traits in the samples on which a score may be judged, with their covariates."""
-    reading: Any = {
-        name: value for name, value in testing.items() if name in TraitOptions.__annotations__
-    }
+    reading, _ = split_keywords(testing, TraitOptions)
     traits = load_traits(target.samples, pheno, unfiltered=target.unfiltered, **reading)
     training = testing.get("training"), testing.get("training_ids")
     traits = without_training(target, traits, *training, testing.get("drop_overlap", False))

@@ -19,6 +19,7 @@ from daskh2.io.regions import RegionList
 from daskh2.io.summary.alleles import Codes, Rows, align, allele_codes
 from daskh2.io.summary.sumstats import Sumstats, read_sumstats, trait_name
 from daskh2.io.text import parsing_memory
+from daskh2.keywords import check_keywords
 from daskh2.messages import log
 from daskh2.protocols.summary.left_out import LeftOut
 from daskh2.protocols.summary.munge import UNUSED_AFTER_FILTERS, cautions, lambda_gc, provenance
@@ -136,6 +137,7 @@ def load_traits(
     paths = path_list(paths)
     if not paths:
         raise InputError("No file of summary statistics was given.")
+    check_keywords(options, TraitOptions)
     given: dict[str, Any] = dict(options)
     sizes = {key: per_trait(key, given.pop(key, None), len(paths)) for key in _SIZES}
     prevalences = [
@@ -157,6 +159,7 @@ def load_traits(
         gwas = clean(gwas)
         gwas = gwas.reduced_to(gwas.variants.select(pl.exclude(UNUSED_AFTER_FILTERS)), {})
         variants = reference()
+        _require_room(len(variants), 1, len(paths))
         gwas = align(gwas, variants, palindromic="keep", name="the LD reference")
         gwas = left_out.apply(gwas, variants)
         gwas.log_counts()
@@ -171,12 +174,9 @@ def load_traits(
         details = provenance(gwas) | {"sample_prevalence": fraction}
         return Trait(name, z, n, alleles, prevalence, factor, gwas.flags, details)
 
-    if len(paths) == 1:
+    if len(paths) == 1:  # so that it is read while the reference is
         return [load(0)]
-    size = len(reference())
-    held = size * (_REFERENCE_BYTES + _TRAIT_BYTES * len(paths))
-    job = f"Holding {len(paths)} traits at {size:,} variants"
-    require_memory(held + size * _FITTING_BYTES, job, "give fewer traits")
+    held, _ = _require_room(size := len(reference()), 1, len(paths))
     each = max(size * _ALIGNING_BYTES, *map(parsing_memory, paths))
     return in_threads(load, range(len(paths)), each, held)
 
@@ -188,12 +188,20 @@ def singly_and_in_pairs(
     pair: Callable[[int, int], Iterable[Any]],
 ) -> Results[Any]:
     """The records of each trait and then of each pair, from functions of their indices."""
-    size, indices = len(traits[0].z), range(len(traits))
-    held = size * (_REFERENCE_BYTES + 8 * n_scores + _TRAIT_BYTES * len(traits))
-    each = size * (_FITTING_BYTES + 8 * n_scores)
+    indices = range(len(traits))
+    held, each = _require_room(len(traits[0].z), n_scores, len(traits))
     jobs = [partial(single, index) for index in indices]
     jobs += [partial(pair, *both) for both in combinations(indices, 2)]
     return Results(chain(*in_threads(lambda job: job(), jobs, each, held)))
+
+
+def _require_room(n_variants: int, n_scores: int, n_traits: int) -> tuple[int, int]:
+    """The bytes that are held throughout, and those of one regression."""
+    held = n_variants * (_REFERENCE_BYTES + 8 * n_scores + _TRAIT_BYTES * n_traits)
+    each = n_variants * (_FITTING_BYTES + 8 * n_scores)
+    job = f"Regressing {n_traits} GWAS on {n_variants:,} variants"
+    require_memory(held + each, job, "use a reference of fewer variants, such as HapMap3's")
+    return held, each
 
 
 def _scale(

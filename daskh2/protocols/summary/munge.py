@@ -1,14 +1,12 @@
 """Quality control of summary statistics, and their conversion to ldsc's format."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
-from daskh2.errors import InputError
-from daskh2.io.atomic import StrPath, check_writable
+from daskh2.io.atomic import StrPath, check_distinct, check_writable
 from daskh2.io.summary.alleles import allele_codes, is_palindromic, is_snp, match_variants
 from daskh2.io.summary.sumstats import Mask, Reading, Sumstats, read_sumstats
 from daskh2.io.table_writer import write_table
@@ -73,8 +71,7 @@ def munge(
     """
     path = f"{str(out).removesuffix('.gz').removesuffix('.sumstats')}.sumstats.gz"
     check_writable(path)
-    if Path(path).resolve() == Path(sumstats).resolve():
-        raise InputError(f"{path} would replace the input; choose another --out.")
+    check_distinct({"--out": path}, [sumstats, merge_alleles])
     listed = None if merge_alleles is None else _read_allele_list(merge_alleles)
     gwas = only_plain_snps(well_measured(read_sumstats(sumstats, **reading), info_min, maf_min))
     gwas = _named_once(gwas) if listed is None else _listed(gwas, listed, str(merge_alleles))
