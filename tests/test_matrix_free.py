@@ -12,6 +12,8 @@ from daskh2 import runtime
 from daskh2.errors import InputError
 from daskh2.estimators.implicit import ImplicitGrm, ImplicitStack, Probing
 from daskh2.estimators.moments.stochastic import fit_random_pairs
+from daskh2.estimators.reml import stochastic
+from daskh2.estimators.reml.problem import Request
 from daskh2.io import resume
 from daskh2.model import Model
 from daskh2.protocols.cohort import load_cohort
@@ -196,11 +198,13 @@ class Factored:
     def mixed(self, weights, block):
         return np.tensordot(weights, self.each(block), 1)
 
+    def grms(self):
+        return [ImplicitGrm(str(k), None, self, k, 1e9) for k in range(len(self.z))]
+
     def fit(self, traits):
         count, n, _ = self.z.shape
-        grms = [ImplicitGrm(str(k), None, self, k, 1e9) for k in range(count)]
-        counted = np.ones(count, bool)
-        return fit_random_pairs(grms, np.arange(n), traits, np.ones((n, 1)), (), counted, Probing())
+        arguments = np.arange(n), traits, np.ones((n, 1)), (), np.ones(count, bool), Probing()
+        return fit_random_pairs(self.grms(), *arguments)
 
 
 @pytest.mark.parametrize(("n", "m", "h2"), [(600, 1000, 0), (600, 1000, 0.5), (6000, 150, 0.5)])
@@ -212,6 +216,26 @@ def test_intervals_of_he_cover(n, m, h2):
     fits = term.fit(traits)
     z = np.array([(values[0] - h2) / covariance.item() ** 0.5 for (values, covariance), _ in fits])
     assert 0.92 <= np.mean(abs(z) < 1.96) <= 0.98
+
+
+def test_a_narrow_interval_needs_no_further_passes(monkeypatch):
+    rng, n = np.random.default_rng(0), 6000
+    term = Factored(rng.standard_normal((2, n, 500)))
+    genetic = np.einsum("cij,cj->i", term.z, rng.standard_normal((2, 500)))
+    trait, design = genetic / 2 + rng.standard_normal(n) / 2**0.5, np.ones((n, 1))
+    request = Request(constrained=False, counted=np.ones(2, bool))
+
+    def fit():
+        passes = []
+        arguments = np.arange(n), trait[None], design, request, lambda: passes.append(1), Probing()
+        return *stochastic.fit_random_reml(term.grms(), *arguments), len(passes)
+
+    quick, few = fit()
+    monkeypatch.setattr(stochastic, "_NARROW", 0)
+    monkeypatch.setattr(stochastic, "_LAST_GAIN", 1e-3)
+    careful, many = fit()
+    assert few < many and quick.h2 == pytest.approx(careful.h2, abs=0.05 * careful.se)
+    assert quick.interval == pytest.approx(careful.interval, abs=0.1 * careful.se)
 
 
 def test_a_hundred_components():

@@ -21,6 +21,8 @@ def _case(name: str, shape: str, options: dict[str, Any], memory: str = "8GB", *
 
 CASES = [
     _case("free-reml", "cohort", _PLAIN, baseline=("bolt --reml", 774)),
+    _case("free-reml-22", "cohort", _PLAIN | _CHROMOSOMES),
+    Case("free-blup", "blup {genotypes} --pheno {bed}.pheno --out {out}", shapes=("cohort",)),
     _case("free-he", "biobank", _HE, "2GB", baseline=("GENIE", 65)),
     _case("free-he-chromosomes", "biobank", _HE | _CHROMOSOMES, "2GB"),
     _case("free-he-pruned", "biobank", _HE | {"grm_cutoff": "auto"}),

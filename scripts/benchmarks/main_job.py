@@ -6,6 +6,7 @@ INPUTS = {
     "zarr": "convert {genotypes} {zarr}",
     "grm": "grm {genotypes} --out {grm}",
     "bins": "grm {genotypes} --model greml-ldms-i --out {bins}",
+    "halves": "grm {genotypes} --model greml-ms --maf-bins 0,0.2,0.5 --out {halves}",
 }
 
 _PLINK2_GRM = "plink2 {plink_input} --make-grm-bin --threads {threads} --out {out}"
@@ -19,4 +20,10 @@ CASES = [
         "h2 {genotypes} --pheno {bed}.pheno --method all",
         baseline=("GCTA and LDAK", 1597),
     ),
+    Case(
+        "blup",
+        "blup {genotypes} --pheno {bed}.pheno --out {out}",
+        baseline=("GCTA's GRM and REML alone", 85 + 14.5),
+    ),
+    Case("demo", "demo --out {out}", shapes=("small",)),
 ]

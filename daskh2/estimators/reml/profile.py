@@ -38,6 +38,8 @@ class Profile:
     below: Array
     slack: float
     inflation: float = 1
+    quadratic: bool = False
+    """The interval is so narrow that the summit's quadratic model holds across it."""
 
     @property
     def estimate(self) -> float:
@@ -76,6 +78,8 @@ class Profile:
 
         guess = self.estimate + Z_95 * se
         on_model = self._crossing(lambda _: self.summit.point, guess, limit)
+        if self.quadratic:
+            return on_model
         try:
             return self._crossing(evaluate, guess if math.isnan(on_model) else on_model, limit)
         except _NoMaximum:

@@ -175,13 +175,16 @@ def solution_at(
     freedom: int,
     slack: float,
     tested: bool = True,
+    quadratic: bool = False,
     **fields: Any,
 ) -> Solution:
     """A maximum with its test and profile interval. ``null`` is the point where V = I."""
     covariance, identified = invert_information(summit.point.information)
     above, below = np.append(request.counted, 0.0), np.ones(len(covariance))
     bounded = np.full(len(covariance), request.constrained)
-    profile = Profile(likelihood, summit, bounded, above, below, slack, request.inflation(freedom))
+    profile = Profile(
+        likelihood, summit, bounded, above, below, slack, request.inflation(freedom), quadratic
+    )
     usable, null_value = summit.converged and identified, math.nan
     interval, curve = (math.nan, math.nan), None
     if usable and (request.interval or request.curve):

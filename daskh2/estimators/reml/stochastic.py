@@ -27,6 +27,11 @@ _RESIDUAL = 2e-3
 _ROUGH_RESIDUAL = 0.04
 """In those behind standard errors and fixed effects."""
 _MOST_STEPS = 300
+_LAST_GAIN = 0.05
+"""A step that gains less is a third of an SE long, and ends nearer the maximum than chance does."""
+_NARROW = 0.05
+"""If the SE of h2 is under this share of h2 and of the residual's share, the likelihood's third
+derivative moves the interval by under a tenth of an SE. Evaluating it would take as long as the fit."""
 _MOST_REFUSALS = 12
 """A climb that meets so many covariances that are not positive definite has no maximum ahead."""
 _FAR_FROM_ZERO = 6
@@ -276,7 +281,7 @@ def _fit_several(model: _Projected, trait: int, request: Request, probing: Probi
         null = null or likelihood(np.append(np.zeros(count), 1))
         assert null is not None
         start = likelihood(likelihood.guess(null) if theta is None else theta) or null
-        summit = maximise(likelihood, start, bounded, value_tolerance=1e-3)
+        summit = maximise(likelihood, start, bounded, value_tolerance=_LAST_GAIN)
         point, theta, likelihood.adapting = summit.point, summit.parameters, False
         covariance, identified = invert_information(point.information)
         free = np.ix_(*[~bounded | (theta > 0)] * 2)
@@ -305,6 +310,7 @@ def _fit_several(model: _Projected, trait: int, request: Request, probing: Probi
         model.problem.freedom,
         slack=0.1,
         tested=not (free_null and h2 > _FAR_FROM_ZERO * se),
+        quadratic=se < _NARROW * min(h2, theta[-1] / theta.sum()),
         effects=-total * between @ point.py,
         effect_covariance=total * (np.eye(len(within)) + within - forms),
         py=model.solve(theta, model.y[trait]) if request.py else None,
