@@ -28,7 +28,9 @@ from daskh2.loci.definitions import choose_loci
 from daskh2.loci.estimators import local
 from daskh2.loci.estimators.agreement import disagreements
 from daskh2.loci.estimators.imputation import impute_z
+from daskh2.loci.estimators.whitening import whitener
 from daskh2.loci.tasks import LD, Failure, Locus, run_loci
+from daskh2.runtime import INTERPRETER_BYTES
 
 
 def changed(path, **factors):
@@ -80,6 +82,39 @@ def test_a_failing_locus_gets_its_cause_and_the_others_go_on(messages):
     assert found[3] == Failure("no variant") and "3 of 4 loci failed" in messages.text
     records = daskh2.finemap(Y1, COHORT, regions=["9:1-100", LOCI["C"]])
     assert [(each.problem, each.n_sets) for each in records] == [("no variant", 0), ("", 1)]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_loci_that_share_a_task_get_their_own_matrices(stored, tmp_path):
+    rng, sizes = np.random.default_rng(0), [1, 127, 128, 129, 300, *[5, 40, 0] * 20]
+    chosen = [rng.integers(400, size=size) for size in sizes]
+    if stored:
+        daskh2.ld_store(COHORT, tmp_path / "ld.zarr", chr="1", window_variants=400)
+    source = daskh2.open_ld(tmp_path / "ld.zarr" if stored else COHORT)
+    loci = [Locus(str(index), "1", 0, 0, np.arange(1)) for index in range(len(sizes))]
+    found = run_loci(loci, np.copy, lambda at: (LD(source, chosen[int(at.name)]),), "Copying")
+    whole = np.corrcoef(genotypes()[:400])
+    for rows, matrix in zip(chosen, found):
+        assert_allclose(matrix, whole[np.ix_(rows, rows)], atol=2e-5 if stored else 1e-9)
+
+
+def test_what_cannot_fit_or_would_replace_an_input_is_refused(tmp_path):
+    path = changed(tmp_path / "y1.ma")
+    with pytest.raises(daskh2.InputError, match="would replace the input"):
+        daskh2.finemap(path, COHORT, path)
+    with (
+        daskh2.resources(memory=INTERPRETER_BYTES + 2_300_000),
+        pytest.raises(daskh2.InputError, match="a chromosome at a time"),
+    ):
+        daskh2.cojo(path, COHORT)
+
+
+def test_the_whitener_inverts_ld_even_if_cut_off():
+    ld = np.corrcoef(genotypes()[:150])
+    root = whitener(ld, 0.1)
+    assert_allclose(root.T @ root, np.linalg.inv(ld + 0.1 * np.eye(150)), atol=1e-9)
+    root = whitener(np.triu(np.tril(ld, 5), -5), 0.1)
+    assert np.linalg.eigvalsh(root.T @ root)[-1] == pytest.approx(10)
 
 
 def test_a_cluster_gives_the_same():

@@ -20,11 +20,12 @@ from daskh2.io.summary.sumstats import Reading, Sumstats, read_sumstats
 from daskh2.io.variants import ALLELES, LOCUS, has
 from daskh2.keywords import check_keywords, split_keywords
 from daskh2.loci.estimators.agreement import disagreements
-from daskh2.loci.tasks import LD, Failure, Locus, run_loci
+from daskh2.loci.tasks import LD, PANEL_VARIANT_BYTES, Failure, Locus, run_loci
 from daskh2.messages import log
 from daskh2.protocols.cohort import Filters
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource
+from daskh2.runtime import require_memory
 
 Paths = StrPath | Sequence[StrPath]
 Variants = Literal["agreeing", "shared", "panel"]
@@ -36,6 +37,7 @@ _NUMBERS = ("z", "se", "n", "frequency")
 _FREQUENCY_GAP = 0.2
 _LEAST_SUSPECT_Z = 3.5
 _CHECK_FLANK = 64
+_STUDY_ROW_BYTES = 130
 _place = itemgetter(*LOCUS)
 
 
@@ -195,6 +197,11 @@ def lay_over(
     mend_signs: bool = False,
 ) -> Aligned:
     """Align studies that have been read; see `load_aligned`."""
+    require_memory(
+        PANEL_VARIANT_BYTES * len(source) + _STUDY_ROW_BYTES * sum(map(len, studies)),
+        f"Setting statistics against the {len(source):,} variants of {source.name}",
+        "take a chromosome at a time with --chr",
+    )
     reference = source.table(*DESCRIBED, "frequency")
     columns = {name: np.full((len(studies), len(source)), np.nan) for name in _NUMBERS}
     described = []

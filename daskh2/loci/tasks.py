@@ -18,6 +18,9 @@ from daskh2.reductions.blocks import blocks
 from daskh2.reductions.ld_squares import squares
 from daskh2.reductions.scheduling import compute, task, task_memory, workers
 
+PANEL_VARIANT_BYTES = 350
+"""What an analysis keeps for each variant of its panel."""
+
 _BATCH_BYTES, _BATCH_VARIANTS = 24 << 20, 16_384
 
 
@@ -127,17 +130,18 @@ def _plan(
     loci: Sequence[Locus], given: dict[int, tuple[Any, ...]], copies: float
 ) -> tuple[list[list[list[int]]], dict[int, Any]]:
     """Rounds of batches of neighbouring loci, and the failures of those that cannot fit."""
-    spare, count = task_memory(), workers()
-    room = spare / (2 * count)  # half is left to the statistics, the variants and the results
+    pending = {i: [one for one in own if isinstance(one, LD | Calls)] for i, own in given.items()}
+    held = PANEL_VARIANT_BYTES * sum(len(one.source) for one in next(iter(pending.values()), ()))
+    spare, count = task_memory(held), workers()
+    room = spare / (2 * count)  # half is left to the blocks that wait, and to the results
     most = min(_BATCH_VARIANTS, sum(len(at.rows) for at in loci) / (4 * count))
     together: list[list[int]] = []
     alone, failures, filled = [], {}, 1.0
     for index in sorted(given, key=lambda index: loci[index].rows[0]):
-        pending = [one for one in given[index] if isinstance(one, LD | Calls)]
-        read = sum(len(one.rows) * one.source.correlations.variant_bytes for one in pending)
-        needed = read + sum(one.nbytes(copies) for one in pending)
+        read = sum(len(one.rows) * one.source.correlations.variant_bytes for one in pending[index])
+        needed = read + sum(one.nbytes(copies) for one in pending[index])
         if needed > spare:
-            size = runtime.format_size(needed + runtime.INTERPRETER_BYTES)
+            size = runtime.format_size(needed + held + runtime.INTERPRETER_BYTES)
             failures[index] = Failure(f"needs {size}; raise --memory or make the locus smaller")
         elif needed > room:
             alone.append([[index]])

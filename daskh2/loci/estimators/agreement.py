@@ -57,11 +57,11 @@ def disagreements(ld: Array, z: Array, n: Array, n_panel: int) -> list[Disagreem
     known = not np.isnan(n).any()
     ld = allow_for_sizes(ld, n) if known else ld
     judge = partial(_judge, ld, z, n_panel, panel_noise(np.median(n) if known else np.inf, n_panel))
-    root = whitener(ld, _RIDGE + 0.3 * len(z) / n_panel)
+    root = whitener(ld.astype(np.float32), _RIDGE + 0.3 * len(z) / n_panel)  # enough for suspicion
     kept = np.ones(len(z), bool)
     while kept.sum() > max(len(z) / 2, 1):
         diagonal = np.einsum("ij,ij->j", root, root)
-        misfit = (root @ z @ root) ** 2 / np.where(kept, diagonal, np.inf)
+        misfit = (root @ z.astype(np.float32) @ root) ** 2 / np.where(kept, diagonal, np.inf)
         suspects = (j for j in np.argsort(-misfit)[:_SUSPECTS] if misfit[j] > _SUSPICION)
         convict = next((j for j in suspects if judge(j, kept)[0] > _CONVICTION), None)
         if convict is None:

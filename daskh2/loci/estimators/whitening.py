@@ -1,28 +1,30 @@
 """Solving with a matrix of LD."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from daskh2.estimators.block_regression import Array
+Matrix = NDArray[np.floating]
 
 _DIRECT_SIZE = 32
 
 
-def whitener(ld: Array, ridge: float) -> Array:
+def whitener(ld: Matrix, ridge: float) -> Matrix:
     """W, such that W'W is the inverse of ``ld`` with ``ridge`` added to its diagonal.
 
     LD that is cut off at a window has negative eigenvalues, by which the ridge is then raised.
     """
+    unit = np.eye(len(ld), dtype=ld.dtype)
     try:
-        return _inverse_root(ld + ridge * np.eye(len(ld)))
+        return _inverse_root(ld + ridge * unit)
     except np.linalg.LinAlgError:
-        return _inverse_root(ld + (ridge - np.linalg.eigvalsh(ld)[0]) * np.eye(len(ld)))
+        return _inverse_root(ld + (ridge - np.linalg.eigvalsh(ld)[0]) * unit)
 
 
-def _inverse_root(matrix: Array) -> Array:
+def _inverse_root(matrix: Matrix) -> Matrix:
     """The inverse of the Cholesky factor, by halves: products are far quicker than NumPy's solves."""
     if len(matrix) <= _DIRECT_SIZE:
-        return np.asarray(np.linalg.inv(np.linalg.cholesky(matrix)), float)
-    root, half = np.zeros(matrix.shape), len(matrix) // 2
+        return np.linalg.inv(np.linalg.cholesky(matrix))
+    root, half = np.zeros_like(matrix), len(matrix) // 2
     root[:half, :half] = first = _inverse_root(matrix[:half, :half])
     link = matrix[half:, :half] @ first.T
     root[half:, half:] = second = _inverse_root(matrix[half:, half:] - link @ link.T)
