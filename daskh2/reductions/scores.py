@@ -89,7 +89,7 @@ def tapered_rows(
     held += 2 * offsets[-1] + 3 * np.diff(offsets[edges]).max()
     runtime.require_memory(held, job, "use fewer variants (--extract) or a narrower window")
     log.info(f"Holding {job}: {runtime.format_size(2 * offsets[-1])}.")
-    values = np.zeros(offsets[-1], np.int16)
+    values = np.full(offsets[-1], 0, np.int16)  # adding to untouched zeros faults each page twice
 
     def layout(first: int, part: slice) -> tuple[Vector, Stops, int]:
         start, stop = first + part.start, first + part.stop

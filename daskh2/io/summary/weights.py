@@ -16,9 +16,6 @@ from daskh2.io.variants import ALLELES, LOCUS, has, locus_names, variants_of
 
 WeightSource = StrPath | pl.DataFrame
 
-LEAST_OVERLAP = 0.5
-"""The share of a score's variants that a cohort should have."""
-
 _NAMES = {
     "variant_id": ("hm_rsID", "variant_id", "rsID", "ID", "SNP"),
     "chromosome": ("hm_chr", "chromosome", "chr_name", "CHR", "CHROM"),

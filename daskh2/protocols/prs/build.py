@@ -13,7 +13,7 @@ from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.samples import SampleList, is_listed
 from daskh2.io.summary.ld_store import is_ld_store
 from daskh2.io.summary.sumstats import Reading, read_sumstats
-from daskh2.io.summary.weights import LEAST_OVERLAP, Weights
+from daskh2.io.summary.weights import Weights
 from daskh2.io.table_writer import write_draft
 from daskh2.io.traits.phenotypes import Trait, checked
 from daskh2.io.traits.sample_data import SampleData
@@ -24,13 +24,13 @@ from daskh2.protocols.cohort import Filters, Mask, load_cohort
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource
 from daskh2.protocols.models import ModelOptions, Models
-from daskh2.protocols.prs.evaluate import Testing, accuracies, check_testing
+from daskh2.protocols.prs.evaluate import accuracies
 from daskh2.protocols.prs.job import Job, Settings
 from daskh2.protocols.prs.methods import METHODS, Candidates, check_settings
 from daskh2.protocols.prs.overlap import checked_against_gwas
 from daskh2.protocols.prs.records import Candidate, Fit, ScoreResults
 from daskh2.protocols.prs.target import Target, score_table
-from daskh2.protocols.prs.testing import testable_traits
+from daskh2.protocols.prs.testing import Testing, check_testing, testable_traits
 from daskh2.protocols.prs.training import lay_over
 from daskh2.provenance import recorded
 
@@ -138,7 +138,7 @@ def prs(
     choice, chosen_by, results = found.choice, found.chosen_by, ScoreResults()
     if cohort:
         sets = pl.DataFrame(values, orient="row")
-        scores, _ = cohort.score([Weights("the weights", training.variants, sets)], LEAST_OVERLAP)
+        scores, _ = cohort.score([Weights("the weights", training.variants, sets)])
         uses = {}
         if trait and tuning is not None and len(candidates) > 1:
             choice = _tuned(candidates, scores, trait.without(~tuning, "", quiet=True))

@@ -1,7 +1,7 @@
 """How well scores predict traits."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -21,22 +21,8 @@ from daskh2.io.samples import (
 from daskh2.io.tables import read_table
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
 from daskh2.io.traits.sample_data import SampleData, join_table
-from daskh2.keywords import check_keywords
 from daskh2.protocols.prs.records import Accuracy, ScoreResults
 from daskh2.provenance import recorded
-
-if TYPE_CHECKING:
-    from daskh2.io.genotypes.formats import Genotypes
-
-
-class Testing(TraitOptions, total=False):
-    """The keyword arguments of an evaluation in genotyped samples; `score` describes them."""
-
-    prevalence: float | None
-    pcs: int
-    training: "Genotypes | None"
-    training_ids: SampleList | None
-    drop_overlap: bool
 
 
 @recorded
@@ -58,7 +44,8 @@ def evaluate(
     prevalence, keep, remove, **options
         As in `score`.
     """
-    check_testing(pheno, {"prevalence": prevalence})
+    if prevalence is not None:
+        check_prevalence(prevalence)
     if isinstance(scores, pl.DataFrame):
         families = scores["FID"].to_list() if "FID" in scores else None
         samples, data = (
@@ -79,16 +66,6 @@ def evaluate(
         raise InputError(f"{joined.table.path} has no score among {examples(joined.columns)}.")
     columns = {name: joined.aligned(joined.numbers(name)) for name in names}
     return ScoreResults(accuracies(columns, traits, prevalence)).warned()
-
-
-def check_testing(pheno: SampleData | None, testing: Testing) -> None:
-    check_keywords(testing, Testing)
-    if pheno is None and (idle := [name for name, value in testing.items() if value is not None]):
-        raise InputError(
-            f"--{idle[0].replace('_', '-')} is for evaluating a score, which needs --pheno."
-        )
-    if (prevalence := testing.get("prevalence")) is not None:
-        check_prevalence(prevalence)
 
 
 def accuracies(

@@ -4,28 +4,27 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 import polars as pl
 
 from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath, check_writable
+from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.samples import SampleList
-from daskh2.io.summary.weights import LEAST_OVERLAP, Weights, WeightSource, read_weights
+from daskh2.io.summary.weights import Weights, WeightSource, read_weights
 from daskh2.io.table_writer import write_table
 from daskh2.io.traits.sample_data import SampleData
-from daskh2.protocols.prs.evaluate import Testing, accuracies, check_testing
+from daskh2.protocols.prs.evaluate import accuracies
 from daskh2.protocols.prs.records import ScoreResults
+from daskh2.protocols.prs.target import LEAST_OVERLAP, Target, score_table
+from daskh2.protocols.prs.testing import Testing, check_testing, testable_traits
 from daskh2.provenance import recorded
-from daskh2.threads import meanwhile
-
-if TYPE_CHECKING:
-    from daskh2.io.genotypes.formats import Genotypes
 
 
 @recorded
 def score(
-    genotypes: "Genotypes",
+    genotypes: Genotypes,
     weights: WeightSource | Sequence[WeightSource],
     out: StrPath | None = None,
     *,
@@ -71,13 +70,8 @@ def score(
     sources = [weights] if isinstance(weights, str | os.PathLike | pl.DataFrame) else weights
     if not len(sources):
         raise InputError("Give at least one file of weights.")
-    with meanwhile(lambda: [*map(read_weights, sources)]) as read:
-        # These bring in the libraries for genotypes, which take as long to load as a large file.
-        from daskh2.protocols.prs.target import Target, score_table
-        from daskh2.protocols.prs.testing import testable_traits
-
-        target = Target.open(genotypes, keep, remove, allow_absent_chunks)
-    sets = _named_apart(read())
+    sets = _named_apart([read_weights(source) for source in sources])
+    target = Target.open(genotypes, keep, remove, allow_absent_chunks)
     traits = [] if pheno is None else testable_traits(target, pheno, testing)
     scores, records = target.score(sets, min_overlap)
     names, results = [record.score for record in records], ScoreResults(records)

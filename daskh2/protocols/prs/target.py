@@ -23,6 +23,8 @@ from daskh2.protocols.prs.records import Score
 from daskh2.protocols.variant_table import variant_table
 from daskh2.reductions.scores import weighted_dosages
 
+LEAST_OVERLAP = 0.5
+
 
 @dataclass(frozen=True)
 class Target:
@@ -68,7 +70,9 @@ class Target:
             own = _completed(own, named.reference_rows, variants[named.rows])
         return match_variants(variants, own, palindromic="auto", names=names)
 
-    def score(self, sets: Sequence[Weights], least_overlap: float) -> tuple[Array, list[Score]]:
+    def score(
+        self, sets: Sequence[Weights], least_overlap: float = LEAST_OVERLAP
+    ) -> tuple[Array, list[Score]]:
         """Samples by scores: the sum of weight times copies of the effect allele."""
         matches = [self.match(each.variants, each.source) for each in sets]
         wanted = np.zeros(len(self.variants), bool)

@@ -3,18 +3,40 @@
 from collections.abc import Sequence
 
 from daskh2.errors import InputError
+from daskh2.estimators.liability import check_prevalence
+from daskh2.io.genotypes.formats import Genotypes
+from daskh2.io.samples import SampleList
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
 from daskh2.io.traits.sample_data import SampleData
-from daskh2.keywords import split_keywords
+from daskh2.keywords import check_keywords, split_keywords
 from daskh2.messages import quiet
 from daskh2.protocols.cohort import Cohort, load_cohort
-from daskh2.protocols.prs.evaluate import Testing
 from daskh2.protocols.prs.overlap import without_training
 from daskh2.protocols.prs.target import Target
 
 PCS = 10
 
 _SAMPLES_PER_PC = 20
+
+
+class Testing(TraitOptions, total=False):
+    """The keyword arguments of an evaluation in genotyped samples; `score` describes them."""
+
+    prevalence: float | None
+    pcs: int
+    training: Genotypes | None
+    training_ids: SampleList | None
+    drop_overlap: bool
+
+
+def check_testing(pheno: SampleData | None, testing: Testing) -> None:
+    check_keywords(testing, Testing)
+    if pheno is None and (idle := [name for name, value in testing.items() if value is not None]):
+        raise InputError(
+            f"--{idle[0].replace('_', '-')} is for evaluating a score, which needs --pheno."
+        )
+    if (prevalence := testing.get("prevalence")) is not None:
+        check_prevalence(prevalence)
 
 
 def testable_traits(target: Target, pheno: SampleData, testing: Testing) -> list[Trait]:
