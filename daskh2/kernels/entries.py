@@ -27,7 +27,10 @@ def called(centred: Centred) -> Vector:
 def squares(centred: Centred, weights: Vector) -> Vector:
     """The diagonal of Z' W Z."""
     if not is_packed(centred.block):
-        return (weights.astype(np.float32) @ centred.dense() ** 2).astype(np.float64)
+        sums = [
+            np.einsum("i,ij,ij->j", weights[at].astype(z.dtype), z, z) for at, z in centred.strips()
+        ]
+        return np.sum(sums, axis=0, dtype=np.float64)
     return _by_sample(centred, np.nan_to_num(_codes(centred) ** 2) * weights[:, None])
 
 

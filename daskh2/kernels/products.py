@@ -12,6 +12,7 @@ its 256 neighbours in the column, and the rest is as exact as float64. Imputed d
 in float32.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,7 @@ from daskh2.kernels.vectors import aligned, trailing_zeros
 Matrix = NDArray[np.float64]
 Vector = NDArray[np.float64]
 
+_STRIP_VARIANTS = 128
 _VARIANT_PLACES = np.arange(DEPTH)
 _SAMPLE_PLACES = _VARIANT_PLACES.reshape(-1, 4, 4).transpose(0, 2, 1).ravel()
 
@@ -86,7 +88,8 @@ class Centred:
     def times(self, matrix: Rounded) -> Matrix:
         """Z B: variants by columns, from samples by columns."""
         if not is_packed(self.block):
-            return (self.dense() @ matrix.values.astype(np.float32)).astype(np.float64)
+            values = matrix.values.astype(np.float32)
+            return np.vstack([strip @ values for _, strip in self.strips()], dtype=np.float64)
         product = self._product(matrix, transposed=False)
         if self.dominance:
             product *= self.mean[:, None] - 1
@@ -96,7 +99,10 @@ class Centred:
     def transposed_times(self, matrix: Matrix) -> Matrix:
         """Z' A: samples by columns, from variants by columns."""
         if not is_packed(self.block):
-            return (self.dense().T @ matrix.astype(np.float32)).astype(np.float64)
+            total = np.zeros((matrix.shape[1], self.n_samples))
+            for rows, strip in self.strips():
+                total += matrix[rows].T.astype(np.float32) @ strip
+            return total.T
         rounded = Rounded.of(matrix, _VARIANT_PLACES)
         product = self._product(rounded, transposed=True, heterozygotes=self.dominance)
         if self.dominance:
@@ -106,7 +112,16 @@ class Centred:
 
     def dense(self) -> NDArray[np.float32]:
         """Z itself, for a block of imputed dosages."""
-        return _centre(np.ascontiguousarray(self.block), self.mean.astype(np.float32))
+        return next(self.strips(len(self.block) or 1))[1]
+
+    def strips(self, size: int = _STRIP_VARIANTS) -> Iterator[tuple[slice, NDArray[np.float32]]]:
+        """The same, a few rows at a time in memory that is reused."""
+        space = np.empty((min(size, len(self.block)), self.n_samples), np.float32)
+        for first in range(0, len(self.block), size):
+            rows = slice(first, first + size)
+            dosages = np.ascontiguousarray(self.block[rows])
+            _centre(dosages, self.mean[rows].astype(np.float32), space)
+            yield rows, space[: len(dosages)]
 
     def _product(self, matrix: Rounded, transposed: bool, heterozygotes: bool = False) -> Matrix:
         mean = self.mean * (1 - self.mean / 2) if heterozygotes else self.mean
@@ -164,13 +179,11 @@ def find_missing(words: NDArray[np.uint64], scratch: NDArray[np.uint64]) -> int:
 
 
 @kernel
-def _centre(dosages: Block, mean: NDArray[np.float32]) -> Block:
-    centred = np.empty_like(dosages)
+def _centre(dosages: Block, mean: NDArray[np.float32], centred: Block) -> None:
     for variant in range(len(dosages)):
         for sample in range(dosages.shape[1]):
             value = dosages[variant, sample] - mean[variant]
             centred[variant, sample] = np.float32(0) if np.isnan(value) else value
-    return centred
 
 
 @kernel
