@@ -103,17 +103,24 @@ def _emit_patch(context: Any, builder: Any, signature: Any, args: Any) -> None:
             for i in range(_VECTORS):
                 yield (r, i), (low, across[i][0], high, across[i][1])
 
+    def add(word: Value) -> None:
+        for cell, operands in planes(word):
+            odd, carry = _add_word(v, builder.load(ones[cell]), *operands)
+            builder.store(odd, ones[cell])
+            v.increase(twos[cell], _count(v, carry))
+
     with cgutils.for_range_slice(builder, INT64(0), weights.nitems, run) as (first, _):
         for cell, operands in planes(first):
             odd, carry = _add_word(v, None, *operands)
             builder.store(odd, ones[cell])
             builder.store(_count(v, carry), twos[cell])
-        second, end = builder.add(first, INT64(1)), builder.add(first, run)
-        with cgutils.for_range_slice(builder, second, end, INT64(1)) as (word, _):
-            for cell, operands in planes(word):
-                odd, carry = _add_word(v, builder.load(ones[cell]), *operands)
-                builder.store(odd, ones[cell])
-                v.increase(twos[cell], _count(v, carry))
+        start, end = builder.add(first, INT64(1)), builder.add(first, run)
+        for step in (2, 1):  # two words a turn save moving `ones` from register to register
+            stop = builder.sub(end, builder.urem(builder.sub(end, start), INT64(step)))
+            with cgutils.for_range_slice(builder, start, stop, INT64(step)) as (word, _):
+                for offset in range(step):
+                    add(builder.add(word, INT64(offset)))
+            start = stop
         weight = v.splat(builder.load(v.at(weights.data, first)))
         for cell in cells:
             count = _combine(v, _count(v, builder.load(ones[cell])), builder.load(twos[cell]))

@@ -163,11 +163,11 @@ def _add_dot(v: Vectors, total: Value, counts: Value, digits: Value) -> Value:
     """
     b, halves = v.builder, ir.VectorType(_INT16, 2 * LANES)
     if _HAS_QUAD_PRODUCTS:  # declared on words, as every version of LLVM accepts it
-        return _x86(v, f"avx512.vpdpbusd.{32 * LANES}", total.type, total, counts, digits)
+        return v.x86(f"avx512.vpdpbusd.{32 * LANES}", total.type, total, counts, digits)
     if _HAS_PAIR_PRODUCTS:
         in_bytes = (b.bitcast(each, ir.VectorType(INT8, 4 * LANES)) for each in (counts, digits))
         name = "avx512.pmaddubs.w.512" if LANES == 16 else "avx2.pmadd.ub.sw"
-        pairs = _x86(v, name, halves, *in_bytes)
+        pairs = v.x86(name, halves, *in_bytes)
     else:
         left, right = (_halves(v, b.bitcast(each, halves), 8) for each in (counts, digits))
         pairs = b.add(*map(b.mul, left, right))
@@ -178,9 +178,3 @@ def _halves(v: Vectors, vector: Value, bits: int) -> tuple[Value, Value]:
     """The signed lower and upper ``bits`` of each element."""
     b, shift = v.builder, vector.type([bits] * vector.type.count)
     return b.ashr(b.shl(vector, shift), shift), b.ashr(vector, shift)
-
-
-def _x86(v: Vectors, name: str, result: Any, *operands: Value) -> Value:
-    signature = ir.FunctionType(result, [each.type for each in operands])
-    function = cgutils.get_or_insert_function(v.builder.module, signature, f"llvm.x86.{name}")
-    return v.builder.call(function, operands)

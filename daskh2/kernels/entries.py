@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.io.packed import DOSAGE_OF_CODE, Block, is_packed
+from daskh2.io.packed import Block, is_packed
 from daskh2.jit import kernel
+from daskh2.kernels.lookups import CALLED, Table, centred_codes, sample_sums
 from daskh2.kernels.products import Centred, Matrix, Vector
 
 Floats = NDArray[np.float32]
@@ -13,15 +14,12 @@ Index = NDArray[np.int32]
 STRIP = 32
 """Variants that `pair_sums` expands at a time, for every sample."""
 
-_CALLED = np.isfinite(DOSAGE_OF_CODE).astype(np.float32)
-_TILE_WORDS = 256
-
 
 def called(centred: Centred) -> Vector:
     """Each sample's number of calls."""
     if not is_packed(centred.block):
         return np.isfinite(centred.block).sum(axis=0, dtype=np.float64)
-    return _by_sample(centred, np.tile(_CALLED, (len(centred.block), 1)))
+    return _by_sample(centred, np.tile(CALLED, (len(centred.block), 1)))
 
 
 def squares(centred: Centred, weights: Vector) -> Vector:
@@ -31,7 +29,9 @@ def squares(centred: Centred, weights: Vector) -> Vector:
             np.einsum("i,ij,ij->j", weights[at].astype(z.dtype), z, z) for at, z in centred.strips()
         ]
         return np.sum(sums, axis=0, dtype=np.float64)
-    return _by_sample(centred, np.nan_to_num(_codes(centred) ** 2) * weights[:, None])
+    return _by_sample(
+        centred, centred_codes(centred.mean, centred.dominance) ** 2 * weights[:, None]
+    )
 
 
 def pair_sums(centred: Centred, first: Index, second: Index, weights: Vector) -> Matrix:
@@ -39,7 +39,7 @@ def pair_sums(centred: Centred, first: Index, second: Index, weights: Vector) ->
     block, roots = centred.block, np.sqrt(weights)[:, None]
     sums = np.zeros((2, len(first)))
     strip = np.empty((centred.n_samples + 32, STRIP), np.float32)
-    table = (_codes(centred) * roots).T.astype(np.float32)
+    table = np.where(CALLED, centred_codes(centred.mean, centred.dominance) * roots, np.nan).T
     for start in range(0, len(block), STRIP):
         part = slice(start, start + STRIP)
         if is_packed(block):
@@ -54,41 +54,9 @@ def pair_sums(centred: Centred, first: Index, second: Index, weights: Vector) ->
     return sums
 
 
-def _codes(centred: Centred) -> Matrix:
-    """Variants by the value of each two-bit code, with NaN for a missing call."""
-    mean = centred.mean[:, None]
-    if centred.dominance:
-        return DOSAGE_OF_CODE * (mean + 1 - DOSAGE_OF_CODE) - mean**2 / 2
-    return DOSAGE_OF_CODE - mean
-
-
-def _by_sample(centred: Centred, table: NDArray[np.floating]) -> Vector:
-    words = np.ascontiguousarray(centred.block).view(np.uint32)
-    return _look_up(words, table.astype(np.float32)).ravel()[: centred.n_samples]
-
-
-@kernel
-def _look_up(words: NDArray[np.uint32], table: Floats) -> Matrix:
-    """Words by their 16 samples: sums over variants of the entry in ``table`` for each call."""
-    sums = np.zeros((words.shape[1], 16))
-    tile = np.empty((16, _TILE_WORDS), np.float32)
-    for top in range(0, len(words), 256):  # few enough for float32, and for the cache
-        for left in range(0, words.shape[1], _TILE_WORDS):
-            tile[:] = 0
-            for variant in range(top, min(top + 256, len(words))):
-                row = words[variant, left : left + _TILE_WORDS]
-                two, gap, one, none = table[variant]
-                for place in range(16):
-                    low, high = np.uint32(1 << 2 * place), np.uint32(2 << 2 * place)
-                    for index in range(len(row)):
-                        odd, upper = np.uint32(row[index] & low), np.uint32(row[index] & high)
-                        tile[place, index] += (
-                            (none if odd else one) if upper else (gap if odd else two)
-                        )
-            for index in range(min(_TILE_WORDS, words.shape[1] - left)):
-                for place in range(16):
-                    sums[left + index, place] += tile[place, index]
-    return sums
+def _by_sample(centred: Centred, table: Table) -> Vector:
+    block = np.ascontiguousarray(centred.block)
+    return sample_sums(block, np.arange(len(block)), centred.n_samples, table)[0]
 
 
 @kernel

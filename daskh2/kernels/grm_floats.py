@@ -1,53 +1,47 @@
-"""One block's share of a GRM, by BLAS: for dosages and for dominance."""
+"""Imputed dosages' share of a GRM, by BLAS."""
 
 import numpy as np
 
-from daskh2.io import packed
 from daskh2.io.packed import Block
-from daskh2.io.triangle import triangle_size
-from daskh2.kernels.grm_gaps import called_pairs
-from daskh2.kernels.grm_planes import Triangle
-from daskh2.kernels.panels import Vector
+from daskh2.jit import kernel
+from daskh2.kernels.lookups import Triangle, Vector, triangle_line
 
 DEPTH = 1024
-"""Variants that are expanded to floats at a time."""
+"""Variants that are standardised at a time."""
 
-_STRIP_ROWS = 384
+STRIP_ROWS = 512
 
 
-def float_sums(
-    block: Block, rows: range, mean: Vector, weights: Vector, dominance: bool, with_counts: bool
-) -> Triangle:
-    """What `plane_sums` gives, with the true weights."""
-    n = rows.stop
-    tops = range(rows.start, n, _STRIP_ROWS)
-    strips = [
-        np.zeros((min(_STRIP_ROWS, n - top), min(top + _STRIP_ROWS, n)), np.float32) for top in tops
-    ]
-    called = np.empty((len(block), packed.row_bytes(n)), np.uint8)
-    complete = True
+def float_sums(block: Block, mean: Vector, weights: Vector, rows: range, out: Triangle) -> None:
+    """Add the sums of w z_j z_k to ``out``."""
+    scaled = np.empty((min(DEPTH, len(block)), rows.stop), np.float32)
+    strip = np.empty((min(STRIP_ROWS, len(rows)), rows.stop), np.float32)
     for start in range(0, len(block), DEPTH):
         part = slice(start, start + DEPTH)
-        z, mu = packed.dosages(block[part], n)[:, :n], mean[part, None].astype(np.float32)
-        missing = np.isnan(z)
-        if dominance:  # 0, 2p and 4p - 2, less their mean
-            z *= mu + 1 - z
-        z -= mu**2 / 2 if dominance else mu
-        z[missing] = 0
-        weighted = z[:, rows.start :] * weights[part, None].astype(np.float32)
-        for top, strip in zip(tops, strips):
-            strip += weighted[:, top - rows.start :][:, : len(strip)].T @ z[:, : strip.shape[1]]
-        if with_counts:
-            called[part] = packed.pack(
-                np.stack([~missing, np.zeros_like(missing)], 2).view(np.int8)
-            )
-            complete &= not missing.any()
+        z = _standardise(block[part], mean[part], np.sqrt(weights[part]), scaled)
+        for top in rows[::STRIP_ROWS]:
+            ours = z[:, top : top + STRIP_ROWS]
+            sums = strip[: ours.shape[1]]
+            np.matmul(ours.T, z[:, :top], out=sums[:, :top])
+            np.matmul(
+                ours.T, ours, out=sums[:, top : top + STRIP_ROWS]
+            )  # half the work, by symmetry
+            _add_strip(sums, top, rows.start, out)
 
-    out = np.empty((1 + with_counts, triangle_size(n) - triangle_size(rows.start)), np.float32)
-    entries = (
-        row[: top + i + 1] for top, strip in zip(tops, strips) for i, row in enumerate(strip)
-    )
-    np.concatenate(list(entries), out=out[0])
-    if with_counts:
-        out[1] = len(block) if complete else called_pairs(called, rows)
-    return out
+
+@kernel
+def _standardise(block: Block, mean: Vector, scale: Vector, out: Block) -> Block:
+    for variant in range(len(block)):
+        centre, factor = np.float32(mean[variant]), np.float32(scale[variant])
+        for sample in range(out.shape[1]):
+            z = (block[variant, sample] - centre) * factor
+            out[variant, sample] = np.float32(0) if np.isnan(z) else z
+    return out[: len(block)]
+
+
+@kernel
+def _add_strip(sums: Block, top: int, start: int, out: Triangle) -> None:
+    for row in range(len(sums)):
+        target = triangle_line(out, start, top + row)
+        for index in range(len(target)):
+            target[index] += sums[row, index]

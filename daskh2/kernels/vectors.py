@@ -48,6 +48,17 @@ def trailing_zeros(_typing: Any, word: Any) -> Any:
     return word(word), lambda _context, builder, _, args: builder.cttz(args[0], cgutils.true_bit)
 
 
+@intrinsic
+def prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    """Ask for an element of a contiguous array, well before it is used. Any index is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        v = Vectors(context, builder, signature, args)
+        v.prefetch(v.at(v.args[0].data, v.args[1]))
+
+    return numba.void(array, numba.int64), emit
+
+
 class Vectors:
     """Builds the body of an intrinsic out of vectors of ``lanes`` elements."""
 
@@ -77,17 +88,22 @@ class Vectors:
             self.builder.bitcast(pointer, self.of(element).as_pointer()), align=1
         )
 
+    def load_first(self, pointer: Value, count: Value) -> Value:
+        """At most ``count`` words, then zeros. Memory beyond them is not touched."""
+        b, kind = self.builder, self.of(INT32)
+        wanted = b.icmp_signed(
+            "<", kind(list(range(self.lanes))), self.splat(b.trunc(count, INT32))
+        )
+        operands = b.bitcast(pointer, kind.as_pointer()), INT32(1), wanted, kind(None)
+        return self._intrinsic(f"masked.load.v{self.lanes}i32.p0", kind, *operands)
+
     def store(self, vector: Value, pointer: Value) -> None:
         self.builder.store(vector, self.builder.bitcast(pointer, vector.type.as_pointer()), align=1)
 
     def prefetch(self, pointer: Value) -> None:
         """Ask for a line in the second-level cache. Any address is harmless."""
         address = self.builder.bitcast(pointer, INT8.as_pointer())
-        signature = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
-        function = cgutils.get_or_insert_function(
-            self.builder.module, signature, "llvm.prefetch.p0"
-        )
-        self.builder.call(function, [address, INT32(0), INT32(2), INT32(1)])
+        self._intrinsic("prefetch.p0", ir.VoidType(), address, INT32(0), INT32(2), INT32(1))
 
     def splat(self, scalar: Value) -> Value:
         """A vector with ``scalar`` in every lane."""
@@ -119,18 +135,19 @@ class Vectors:
 
     def ternary_logic(self, formula: Callable[[int, int, int], int], *operands: Value) -> Value:
         """Any bitwise formula of three vectors, as the one AVX-512 instruction."""
-        kind = self.of(INT32)
-        signature = ir.FunctionType(kind, [kind, kind, kind, INT32])
-        name = "llvm.x86.avx512.pternlog.d.512"
-        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
-        return self.builder.call(function, [*operands, INT32(formula(0xF0, 0xCC, 0xAA) & 0xFF)])
+        truth = INT32(formula(0xF0, 0xCC, 0xAA) & 0xFF)
+        return self.x86("avx512.pternlog.d.512", self.of(INT32), *operands, truth)
+
+    def x86(self, name: str, result: Any, *operands: Value) -> Value:
+        """An instruction for which LLVM has no portable name."""
+        return self._intrinsic(f"x86.{name}", result, *operands)
 
     def call(self, name: str, *vectors: Value) -> Value:
         """An LLVM intrinsic such as ``ctpop`` or ``fmuladd``, whose result is like its operands."""
         kind = vectors[0].type
-        suffix = f"v{kind.count}{kind.element.intrinsic_name}"
-        signature = ir.FunctionType(kind, [kind] * len(vectors))
-        function = cgutils.get_or_insert_function(
-            self.builder.module, signature, f"llvm.{name}.{suffix}"
-        )
-        return self.builder.call(function, vectors)
+        return self._intrinsic(f"{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *vectors)
+
+    def _intrinsic(self, name: str, result: Any, *operands: Value) -> Value:
+        signature = ir.FunctionType(result, [each.type for each in operands])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}")
+        return self.builder.call(function, operands)

@@ -81,13 +81,14 @@ def _one_round(
 def _fill_words(variants: NDArray[np.int64], weights: Vector) -> NDArray[np.int64]:
     """Variants sorted by weight, 32 to a word, or fewer where the weights lie far apart.
 
-    No word spans more than one step of their range, so every round shrinks what is left over.
+    No word spans more than three steps of their range, so every round shrinks what is left over.
     """
     values = weights[variants]
     step = (values[-1] - values[0]) / (32 + len(values) // 128) or 1.0
-    padded = np.pad(values, 31, "edge")
-    sparse = padded[62:] - padded[:-62] > step
-    opens = sparse & (np.diff((values - values[0]) // step, prepend=0) > 0)
+    lowest, highest = np.pad(values, (0, -len(values) % 32), "edge").reshape(-1, 32).T[[0, -1]]
+    is_wide = np.repeat(highest - lowest > step, 32)[: len(values)]
+    opens = is_wide & (np.diff((values - values[0]) // step, prepend=0) > 0)
+    opens[1:] |= np.diff(values) > step
     firsts = np.append(0, np.flatnonzero(opens))
     sizes = np.diff(firsts, append=len(values))
     gaps = np.cumsum(np.append(0, -sizes[:-1] % 32))

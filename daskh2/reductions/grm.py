@@ -13,10 +13,10 @@ from daskh2 import runtime
 from daskh2.errors import InputError
 from daskh2.io.sources import Index
 from daskh2.io.triangle import triangle_row, triangle_size
-from daskh2.kernels.grm import MOST_MISSING, block_sums
+from daskh2.kernels.grm import block_sums, is_sparse
 from daskh2.kernels.grm_floats import DEPTH
-from daskh2.kernels.grm_planes import Triangle
-from daskh2.kernels.panels import PANEL, Vector
+from daskh2.kernels.grm_planes import TILE
+from daskh2.kernels.lookups import TERMS_AT_ONCE, Triangle, Vector
 from daskh2.kernels.weight_runs import STRETCH_WORDS
 from daskh2.model import Model
 from daskh2.reductions.blocks import blocks, has_dosages, is_quick, variant_bytes
@@ -65,7 +65,6 @@ class _Share:
     variants: Index
     weights: Vector
     components: list[int]
-    gappy: bool
 
 
 def grm_bands(
@@ -81,7 +80,7 @@ def grm_bands(
     """The model's GRMs from top to bottom, in bands as large as memory allows.
 
     ``frequency`` replaces that of ``counts``. ``held`` bytes are kept for other things. The
-    first row, ``start``, is a multiple of PANEL.
+    first row, ``start``, is a multiple of TILE.
     """
     if not np.all(sizes := model.sizes()):
         raise InputError(f"Component '{model.names[sizes.argmin()]}' has no variant with weight.")
@@ -89,7 +88,10 @@ def grm_bands(
         raise InputError("A dominance GRM needs genotype calls; dosages do not show heterozygotes.")
     model = replace(model, weights=model.weights / model.weights.max())  # to suit float32
     n = ds.sizes["samples"]
-    mean, missing = 2 * (counts.frequency if frequency is None else frequency), n - counts.called
+    mean, missing = (
+        2 * (counts.frequency if frequency is None else frequency),
+        1 - counts.called / n,
+    )
     heterozygosity = mean * (1 - mean / 2)
     weights = model.weights * heterozygosity ** (model.alpha - (model.coding == "dominance"))
     if model.per_pair or model.coding == "dominance":  # the expected diagonal
@@ -97,21 +99,17 @@ def grm_bands(
     else:  # the mean diagonal
         deviations = counts.squares - 2 * mean * counts.total + mean**2 * counts.called
         divisors = model.members.T @ (weights * deviations / n)
-    in_floats = model.coding == "dominance" or has_dosages(ds)
-    gappy = missing > MOST_MISSING * n
-    gappy &= not in_floats and np.sum((missing[gappy] / n) ** 2) > 20  # a few are not worth a pass
-
     counted = model.per_pair or with_counts
-    block_size, band_entries = _memory_plan(
-        ds, missing, gappy, in_floats, 4 + 4 * counted, len(sizes), held
+    block_size, band_entries = _memory_plan(ds, 4 + 4 * counted, len(sizes), held)
+    shares = _shares(
+        model, weights, is_sparse(mean, missing), block_size, is_quick(ds) and not has_dosages(ds)
     )
-    shares = _shares(model, weights, gappy, block_size, is_quick(ds) and not in_floats)
 
     def summed(share: _Share, block: Delayed, rows: range, tolerance: float) -> Delayed:
         # Blocks err independently, so each may take the square root of its part of a component.
         allowed = tolerance * abs(divisors) * np.sqrt(len(share.variants) / sizes)
-        variants = mean[share.variants], share.weights, int(missing[share.variants].sum())
-        how = allowed[share.components].min(), model.coding == "dominance", counted, share.gappy
+        variants = mean[share.variants], share.weights, missing[share.variants]
+        how = allowed[share.components].min(), model.coding == "dominance", counted
         return task(block_sums, block, rows, *variants, *how)
 
     def computed(rows: range, tolerance: float) -> tuple[Band, float]:
@@ -172,27 +170,22 @@ def _strata(model: Model, weights: Vector) -> Iterator[tuple[Index, Vector, list
 
 
 def _shares(
-    model: Model, weights: Vector, gappy: np.ndarray, block_size: int, scattered: bool
+    model: Model, weights: Vector, sparse: np.ndarray, block_size: int, scattered: bool
 ) -> list[_Share]:
-    strata = [
-        (variants[chosen], scaled[chosen], components, many)
-        for variants, scaled, components in _strata(model, weights)
-        for many in (False, True)
-        if (chosen := gappy[variants] == many).any()
-    ]
+    strata = list(_strata(model, weights))
     total = sum(len(variants) for variants, *_ in strata)
     n_blocks = workers() * math.ceil(total / block_size / workers())
     block_size = min(block_size, max(_STRETCH, math.ceil(total / n_blocks)))
     shares = []
-    for variants, scaled, components, many in strata:
+    for variants, scaled, components in strata:
         count = math.ceil(len(variants) / block_size - 0.01) or 1
         if scattered and block_size >= 4 * _STRETCH:
             # Weights group best if sorted over all blocks. Dealt like cards, the blocks cost alike.
-            hands = np.argsort(np.argsort(scaled)) // (_STRETCH // 4) % count
+            hands = np.argsort(np.lexsort((scaled, sparse[variants]))) // (_STRETCH // 4) % count
             parts = [np.flatnonzero(hands == hand) for hand in range(count)]
         else:
             parts = np.array_split(np.arange(len(variants)), count)
-        shares += [_Share(variants[part], scaled[part], components, many) for part in parts]
+        shares += [_Share(variants[part], scaled[part], components) for part in parts]
     return shares
 
 
@@ -215,9 +208,6 @@ def _totals(shares: list[_Share], sums: list[Delayed], n_components: int) -> lis
 
 def _memory_plan(
     ds: xr.Dataset,
-    missing: Vector,
-    gappy: np.ndarray,
-    in_floats: bool,
     entry_bytes: int,
     n_components: int,
     held: float,
@@ -225,19 +215,19 @@ def _memory_plan(
     """The most variants in a block, and the most entries in a band."""
     n, tasks = ds.sizes["samples"], workers()
     # A task holds its block as read, as panels and as planes, with lists of the missing calls.
-    per_variant = (3.5 + 2 * gappy.any()) * variant_bytes(ds) + 8 * np.mean(missing * ~gappy) + 400
-    per_task = 12 * DEPTH * n * in_floats
+    per_variant = 3 * variant_bytes(ds) + 600
+    per_task = 8 * n * (DEPTH if has_dosages(ds) else TERMS_AT_ONCE)
     # Beside the running tasks' sums, others wait to be added and some components are finished.
-    per_entry = entry_bytes * ((2 + gappy.any()) * tasks + 4 + n_components)
-    least_blocks = tasks * (min(len(missing), 1024) * per_variant + per_task)
-    least_entries = min(PANEL * n, triangle_size(n))
+    per_entry = entry_bytes * (2 * tasks + 4 + n_components)
+    least_blocks = tasks * (min(ds.sizes["variants"], 1024) * per_variant + per_task)
+    least_entries = min(TILE * n, triangle_size(n))
     least = least_blocks + per_entry * least_entries
     require_task_memory(held, least, f"A GRM of {n:,} samples", "lower --threads")
     spare = task_memory(held) - least
     entries = min(
         least_entries + 0.7 * spare / per_entry,
         runtime.spare_memory(held) / (2 * entry_bytes * n_components),  # a cluster's results
-        max(_USUAL_BAND_ENTRIES, n * min(6000, len(missing) / 20)),
+        max(_USUAL_BAND_ENTRIES, n * min(6000, ds.sizes["variants"] / 20)),
         triangle_size(n),
     )
     block_bytes = least + spare - per_entry * max(entries, least_entries)
@@ -249,6 +239,6 @@ def _memory_plan(
 def _bands(start: int, n: int, most_entries: int) -> Iterator[range]:
     while start < n:
         stop = triangle_row(triangle_size(start) + most_entries)
-        stop = n if stop >= n else min(n, max(start + PANEL, stop - stop % PANEL))
+        stop = n if stop >= n else min(n, max(start + TILE, stop - stop % TILE))
         yield range(start, stop)
         start = stop

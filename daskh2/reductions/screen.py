@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 
 from daskh2.io.packed import Block, is_packed
 from daskh2.kernels.entries import called
-from daskh2.kernels.grm_floats import DEPTH, float_sums
-from daskh2.kernels.grm_planes import plane_sums
-from daskh2.kernels.panels import PANEL, Vector
+from daskh2.kernels.grm import block_sums
+from daskh2.kernels.grm_floats import DEPTH
+from daskh2.kernels.grm_planes import TILE
+from daskh2.kernels.lookups import Vector
 from daskh2.kernels.products import Centred
 from daskh2.reductions.blocks import blocks, has_dosages, split_variants, variant_bytes
 from daskh2.reductions.scheduling import compute, require_task_memory, task, task_memory, workers
 
-GROUP = 24 * PANEL
+GROUP = 24 * TILE
 """Samples. Every tile rearranges its genotypes anew, which costs about as much as 400 rows."""
 
 _ACROSS = 4
@@ -48,9 +49,9 @@ def large_entries(
     Entries are good to 0.001, and divided by both call rates in place of the calls in common.
     """
     n, pieces_bytes = ds.sizes["samples"], 1.2 * len(mean) * variant_bytes(ds)
-    size = min(GROUP, n + -n % PANEL)
-    while size > PANEL and pieces_bytes + _tiles_bytes(ds, size) > task_memory(held):
-        size -= PANEL
+    size = min(GROUP, n + -n % TILE)
+    while size > TILE and pieces_bytes + _tiles_bytes(ds, size) > task_memory(held):
+        size -= TILE
     require_task_memory(held, pieces_bytes + _tiles_bytes(ds, size), "Screening for relatives")
     groups = np.split(np.arange(n, dtype=np.int32), range(size, n, size))
     whole = blocks(ds, split_variants(ds, held=held + pieces_bytes))
@@ -91,11 +92,8 @@ def _search(tile: _Tile, *pieces: Block) -> NDArray[np.int32]:
         1 / (mean * (1 - mean / 2) * len(mean)),
         called(Centred(block, rows.stop, mean)),
     )
-    if is_packed(block):
-        missing = round(len(mean) * rows.stop - calls.sum())
-        sums = plane_sums(block, rows, mean, weights, missing, _TOLERANCE, False)[0]
-    else:
-        sums = float_sums(block, rows, mean, weights, False, False)[0]
+    missing = np.full(len(mean), 1 - calls.mean() / len(mean))
+    sums = block_sums(block, rows, mean, weights, missing, _TOLERANCE)[0]
     rates = np.maximum(calls / len(mean), _LEAST_CALL_RATE).astype(np.float32)
     limits, partners, offset = tile.limits * rates[:, None], [], 0
     strip = np.empty((_STRIP_ROWS, len(limits)), np.float32)
