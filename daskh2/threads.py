@@ -44,12 +44,12 @@ def streamed(function: Callable[[T], U], pieces: Iterable[T]) -> Iterator[U]:
 
 
 @contextmanager
-def meanwhile(function: Callable[[], T], needed: float = 0) -> Iterator[Callable[[], T]]:
+def meanwhile(function: Callable[[], T]) -> Iterator[Callable[[], T]]:
     """Run ``function`` beside the block, which is given the means to wait for its result.
 
-    Without a second core, or ``needed`` bytes for the two, it runs when the result is first wanted.
+    Without a second core, it runs when the result is first wanted.
     """
-    if threads() < 2 or spare_memory(needed) < 0:
+    if threads() < 2:
         yield cache(function)
         return
     with ThreadPoolExecutor(1) as pool:

@@ -360,6 +360,24 @@ def test_a_tiny_panel_is_allowed_for(study):
     assert predicted(study, allowed.weights) > max(0.27, predicted(study, raw.weights))
 
 
+def test_ld_that_cannot_be_held_is_refused_before_it_is_computed(study, monkeypatch):
+    monkeypatch.setattr("daskh2.protocols.prs.job.regressed", None)
+    with daskh2.resources(memory="500MB"), pytest.raises(daskh2.InputError, match="LD within"):
+        fit(study, "sbayesr", chains=20_000)
+
+
+def test_ld_rows_are_the_tapered_correlations():
+    """There are several chromosomes, and several tasks for each."""
+    source = daskh2.open_ld(COHORT, chr="1-2")
+    source = source.take(np.r_[0:700, len(source) - 500 : len(source)])
+    summary = Summary(None, None, ld_rows(source, Window(800), True, 0))
+    x = np.minimum(abs(np.subtract.outer(source["position"], source["position"])) / 8e5, 1)
+    x[np.not_equal.outer(source["chromosome"], source["chromosome"])] = 1
+    taper = np.where(x < 0.5, 1 - 6 * x**2 + 6 * x**3, 2 * (1 - x) ** 3)
+    expected = source.matrix(np.arange(len(source))) * taper
+    assert_allclose([summary.fitted(unit) for unit in np.eye(len(source))], expected, atol=2e-5)
+
+
 def test_a_cluster_gives_the_same_weights(study):
     from distributed import Client
 

@@ -19,7 +19,6 @@ from daskh2.io.sources import Index
 from daskh2.kernels.counts import variant_sums
 from daskh2.kernels.gibbs import place_panel
 from daskh2.kernels.products import Centred, Matrix, Vector
-from daskh2.messages import log
 from daskh2.reductions.blocks import blocks, variant_bytes
 from daskh2.reductions.ld import Correlations, Panels, reduce_band
 from daskh2.reductions.products import GenotypeMatrix
@@ -77,18 +76,16 @@ def sign_votes(source: Correlations, stops: Stops, z: Vector) -> Vector:
 
 
 def tapered_rows(
-    source: Correlations, stops: Stops, edges: Stops, places: Vector, held: float, job: str
+    source: Correlations, stops: Stops, edges: Stops, places: Vector, held: float
 ) -> Rows:
     """The correlations within a window in two bytes each, without the diagonal.
 
     They fall to zero as their ``places`` come to be 1 apart. Chromosomes, which begin at ``edges``,
-    are taken in turn, so that the tasks' results need little room beside the whole.
+    are taken in turn, so that the tasks' results need little room beside the whole. That is among the
+    bytes ``held``.
     """
     starts = starts_of(stops)
     offsets = np.r_[0, np.cumsum(stops - starts)]
-    held += 2 * offsets[-1] + 3 * np.diff(offsets[edges]).max()
-    runtime.require_memory(held, job, "use fewer variants (--extract) or a narrower window")
-    log.info(f"Holding {job}: {runtime.format_size(2 * offsets[-1])}.")
     values = np.full(offsets[-1], 0, np.int16)  # adding to untouched zeros faults each page twice
 
     def layout(first: int, part: slice) -> tuple[Vector, Stops, int]:

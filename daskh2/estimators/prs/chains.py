@@ -38,9 +38,8 @@ class Shares:
         """Narrow bins of that variance."""
         if self.variance is None:
             return np.zeros(len(self.values), np.uint8)
-        return np.minimum(-4 * np.log(np.minimum(self.variance, 0.5) / 0.5), _STRATA - 1).astype(
-            np.uint8
-        )
+        steps = -4 * np.log(np.minimum(self.variance, 0.5) / 0.5)
+        return np.minimum(steps, _STRATA - 1).astype(np.uint8)
 
     @cached_property
     def tilts(self) -> Vector:

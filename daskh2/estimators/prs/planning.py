@@ -58,10 +58,9 @@ class Plan:
         """Of each score with the target's observed trait. By default the traits are the same."""
         error, causal = 1 / self.training.n, self.n_variants * causal_fraction
         spread = h2 * self.training.observed / causal + error
-        variance = causal * self._selected(spread) + (self.n_variants - causal) * self._selected(
-            error
-        )
-        shared = (h2 if covariance is None else covariance) * self._selected(spread) / spread
+        selected = self._selected(spread)
+        variance = causal * selected + (self.n_variants - causal) * self._selected(error)
+        shared = (h2 if covariance is None else covariance) * selected / spread
         observed = (self.training.observed * self.target.observed) ** 0.5
         return shared * observed / np.sqrt(np.maximum(variance, 1e-300))
 
@@ -106,11 +105,9 @@ def fit_architecture(
             others = [each for each in free if each != name]
             return _minimise(misfit, others, fixed | {name: value})[0] - least - _CHI_SQUARE_95
 
-        return (
-            bound
-            if excess(bound) <= 0
-            else float(brentq(excess, best[name], bound, xtol=1e-9, rtol=1e-5))
-        )
+        if excess(bound) <= 0:
+            return bound
+        return float(brentq(excess, best[name], bound, xtol=1e-9, rtol=1e-5))
 
     return {
         name: (best[name], limit(name, BOUNDS[name][0]), limit(name, BOUNDS[name][1]))

@@ -128,6 +128,7 @@ def prs(
     tuning = _tuning_samples(trait, tune, seed) if trait and tuned else None
     source, prior, unwanted = _panel(panel, model, modelling, {"maf": LEAST_MAF} | filters)
     training = lay_over(gwas, source, cohort, unwanted)
+    del gwas, source  # which may be ten times as large as what they share
     if cohort and trait and testing.get("training") is None and testing.get("training_ids") is None:
         trait = checked_against_gwas(cohort, trait, training)
 
@@ -154,7 +155,7 @@ def prs(
     candidates[choice].chosen = True
     fit = Fit(
         method=method,
-        trait=gwas.trait,
+        trait=training.gwas.trait,
         setting=found.labels[choice] or None,
         chosen_by=chosen_by,
         n_variants=candidates[choice].n_variants,

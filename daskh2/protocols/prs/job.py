@@ -21,6 +21,7 @@ from daskh2.protocols.prs.training import (
     ld_rows,
     precision,
     regressed,
+    require_room_for_ld,
     usual_window,
 )
 from daskh2.reductions.scheduling import compute, on_cluster, task, workers
@@ -59,6 +60,8 @@ class Job:
     """Whether candidates are wanted that the method would not choose itself."""
     flags: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
+    held: int = 0
+    """The bytes that a joint fit keeps."""
 
     def window(self, usual: Window) -> Window:
         given: Any = [self.settings.get(f"window_{unit}") for unit in ("kb", "cm", "variants")]
@@ -68,7 +71,12 @@ class Job:
 
     @cached_property
     def ld_window(self) -> Window:
-        return self.window(usual_window(self.training.source))
+        """LD that cannot be held is refused here, before any of it is computed."""
+        source = self.training.source
+        window = self.window(usual_window(source))
+        vectors = 20 * workers() + 3 * self.settings.get("chains", 30) + 200 * self.whole_grid
+        self.held = require_room_for_ld(source, window, vectors)
+        return window
 
     @cached_property
     def regression(self) -> Regression:
@@ -92,8 +100,7 @@ class Job:
                 f"A panel of {size} samples gives noisy LD; 1,000 would predict better."
             )
         n = training.n if raw else precision(training, self.ld_window, self.regression.ld_scores)
-        vectors = 20 * workers() + 3 * self.settings.get("chains", 30) + 200 * self.whole_grid
-        ld = ld_rows(training.source, self.ld_window, not raw, held=4 * len(n) * vectors)
+        ld = ld_rows(training.source, self.ld_window, not raw, self.held)
         return Summary(training.marginal, n, ld)
 
     @property

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from daskh2 import runtime
 from daskh2.band import Rows, starts_of
 from daskh2.errors import InputError, examples
 from daskh2.estimators import ldsc
@@ -14,6 +15,7 @@ from daskh2.estimators.score_regression import Design
 from daskh2.io.summary.alleles import align
 from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import ALLELES, LOCUS, has, take
+from daskh2.messages import log
 from daskh2.model import Model
 from daskh2.protocols.cohort import Mask
 from daskh2.protocols.ld.ld_source import LDSource, Window
@@ -31,8 +33,8 @@ _LEAST_SHARE = 0.1
 _VARIANTS_TO_REGRESS = 200
 _TAPERED_REACH = 0.27
 """The mean square of the taper."""
-_BYTES_PER_VARIANT = 900
-"""The names and statistics of a variant, in the GWAS and in the panel."""
+_GWAS_BYTES, _PANEL_BYTES = 330, 450
+"""The names and statistics of a variant, with the copies that aligning makes."""
 
 
 class Regression(NamedTuple):
@@ -78,6 +80,11 @@ def lay_over(
     """Align a GWAS to a panel. ``unwanted`` marks, by reason, the rows of the panel not to use."""
     if not gwas.signed:
         raise InputError(f"{gwas.path} needs alleles and signed effects to give a score.")
+    runtime.require_memory(
+        _GWAS_BYTES * len(gwas) + _PANEL_BYTES * len(source),
+        f"Laying {len(gwas):,} variants of {gwas.path} over {len(source):,} of {source.name}",
+        "use fewer variants (--extract)",
+    )
     panel, read = source.table(*DESCRIBED), gwas.variants
     gwas = align(gwas, panel, palindromic="auto", name=source.name)
     if len(gwas) < _LEAST_SHARED * min(len(read), len(panel)):
@@ -125,17 +132,24 @@ def usual_window(source: LDSource) -> Window:
     return Window(size, "cm") if 0.1 < per_megabase < 20 else Window(1000 * size)
 
 
+def require_room_for_ld(source: LDSource, window: Window, vectors: int) -> int:
+    """The bytes of `ld_rows`, the variants, and so many vectors of float32 along them."""
+    stops = source.stops(window)
+    pairs = np.add.reduceat(stops - starts_of(stops), source.chromosome_edges[:-1])
+    held = (
+        2 * pairs.sum() + 3 * pairs.max() + (_GWAS_BYTES + _PANEL_BYTES + 4 * vectors) * len(source)
+    )
+    job = f"LD within {window} of {len(source):,} variants"
+    runtime.require_memory(held, job, "use fewer variants (--extract) or a narrower window")
+    log.info(f"Holding {job}: {runtime.format_size(2 * pairs.sum())}.")
+    return held
+
+
 def ld_rows(source: LDSource, window: Window, tapered: bool, held: float) -> Rows:
     """The correlations within the window, without the diagonal, in two bytes each."""
     places = source.places(window.unit) / (window.size * (1000 if window.unit == "kb" else 1))
-    return tapered_rows(
-        source.correlations,
-        source.stops(window),
-        source.chromosome_edges,
-        places * tapered,
-        held + _BYTES_PER_VARIANT * len(source),
-        f"LD within {window} of {len(source):,} variants",
-    )
+    stops, edges = source.stops(window), source.chromosome_edges
+    return tapered_rows(source.correlations, stops, edges, places * tapered, held)
 
 
 def expected_heritability(model: Model, source: LDSource) -> Array:
@@ -186,11 +200,7 @@ def _agreeing(gwas: Sumstats, frequency: Array, deviation: Array, n_panel: int) 
         gap = abs(variants["frequency"].to_numpy() - frequency)
         reasons[f"frequency more than {_FREQUENCY_GAP} from the panel's"] = gap > _FREQUENCY_GAP
     if has(variants, "se"):
-        given = (
-            variants.select(pl.col("se") * (pl.col("n") + pl.col("z") ** 2).sqrt())
-            .to_series()
-            .to_numpy()
-        )
+        given = (variants["se"] * (variants["n"] + variants["z"] ** 2).sqrt()).to_numpy()
         known = np.isfinite(given) & (given > 0)
         # Effects per SD of genotype have errors that do not follow the frequency.
         if known.any() and np.log(given[known]).std() >= 0.1 * np.log(deviation[known]).std():

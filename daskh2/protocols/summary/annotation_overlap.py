@@ -63,12 +63,8 @@ def read_overlap(
     if any(each and each.keys() != parts.keys() for each in sets):
         raise InputError("The annotations are not all split into the same chromosomes.")
     width = sum(map(len, columns))
-    products, sums, size, binary = (
-        np.zeros((width, width)),
-        np.zeros(width),
-        0,
-        np.ones(width, bool),
-    )
+    products, sums = np.zeros((width, width)), np.zeros(width)
+    size, binary = 0, np.ones(width, bool)
     for part in parts:
         own = [frequencies[part]] if part in frequencies else list(frequencies.values())
         values = _values([each.get(part) for each in sets], columns, own)

@@ -19,7 +19,7 @@ from daskh2.io.regions import looks_human
 from daskh2.io.summary import ldsc as files
 from daskh2.io.summary.alleles import Rows, match_variants, rows_of
 from daskh2.io.summary.sumstats import Sumstats
-from daskh2.io.variants import has
+from daskh2.io.variants import genome_order, has
 from daskh2.messages import log
 from daskh2.protocols.summary.annotation_overlap import Overlap, read_overlap
 
@@ -183,14 +183,12 @@ def _genome_order(variants: pl.DataFrame, chromosomes: ChromosomeList | None) ->
     in_order = runs.to_list() == sorted(set(runs.drop_nulls()), key=sort_key)
     if not chromosomes and in_order and falls.is_in(lengths.cum_sum().implode()).all():
         return None
-    table = variants.with_row_index()
+    rows = genome_order(variants)
     if chromosomes:
-        table = table.filter(pl.col("chromosome").is_in(parse_list(chromosomes)))
-        if not len(table):
+        wanted = variants["chromosome"].is_in(parse_list(chromosomes)).fill_null(False)
+        if not len(rows := rows[wanted.to_numpy()[rows]]):
             raise InputError(f"The LD scores have no variant on chromosomes {chromosomes}.")
-    number = pl.col("chromosome").cast(pl.Int64, strict=False)
-    table = table.sort(number, "chromosome", "position", nulls_last=True, maintain_order=True)
-    return table["index"].to_numpy().astype(np.intp)
+    return rows
 
 
 def _weighted(
