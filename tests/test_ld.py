@@ -7,7 +7,7 @@ import pytest
 from reference import COHORT, bed_dosages, dataset_of, random_dosages
 
 import daskh2
-from daskh2 import InputError
+from daskh2 import InputError, runtime
 from daskh2.band import starts_of
 from daskh2.io.summary import ld_store
 from daskh2.protocols.ld.ld_source import Window
@@ -75,6 +75,19 @@ def test_every_reduction_agrees_with_the_dense_matrix(length, monkeypatch):
             claimant[(claimant < 0) & (strong[j] | (own == j))] = j
     assert np.array_equal(ld.clump(source.correlations, stops, order, 0.0501), claimant)
     assert banded(source, stops) == pytest.approx(r * inside + np.eye(700))
+
+
+def test_chromosomes_are_pruned_apart_when_their_pairs_are_many(monkeypatch):
+    together = daskh2.ld_prune(COHORT).variant_id.values
+    monkeypatch.setattr(ld, "_MOST_PAIRS", 1000)
+    assert np.array_equal(daskh2.ld_prune(COHORT).variant_id.values, together)
+
+
+def test_the_list_of_variants_counts_against_memory():
+    ds = dataset_of(random_dosages(40_000, 8, least=0.3))
+    budget = runtime.INTERPRETER_BYTES + 8_000_000
+    with daskh2.resources(memory=budget), pytest.raises(InputError, match="fewer variants"):
+        daskh2.ld_prune(ds, window_variants=2)
 
 
 def test_order_of_variants_and_counted_allele_change_nothing():

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from daskh2.io import chromosomes, dataset
 
-VARIANT_BYTES = 500
+VARIANT_BYTES = 400
 """What a variant's names take in a Dataset and in a table of them."""
 
 

@@ -14,7 +14,8 @@ import xarray as xr
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from daskh2.band import PANEL_ROWS, Panel, Stops
+from daskh2 import runtime
+from daskh2.band import PANEL_ROWS, Panel, Stops, offsets_of
 from daskh2.io.sources import Index
 from daskh2.kernels.band import Partners, claiming_turns, strong_partners
 from daskh2.kernels.correlations import BlockPanels
@@ -28,6 +29,9 @@ Panels = Iterable[Panel]
 _USUAL_SPAN_BYTES = 8 << 20
 _LONGEST_USUAL_SPAN = 8192
 _MOST_SPANS = 512
+_MOST_PAIRS = 1 << 27
+_LISTED = 300
+"""The bytes that each variant's names, counts and window take meanwhile."""
 _NARROWER = "use a narrower window or fewer variants"
 
 
@@ -83,7 +87,7 @@ def span_length(source: Correlations, stops: Stops, held: float = 0, extra: floa
     ``held`` bytes are kept throughout, and a task needs ``extra`` bytes for each of its variants.
     """
     reach = int(np.max(stops - np.arange(len(stops))))
-    each = source.variant_bytes + extra
+    held, each = held + _LISTED * len(stops), source.variant_bytes + extra
     least = (reach + PANEL_ROWS) * (each + 3 * 8 * PANEL_ROWS)
     job = f"LD of {len(stops):,} variants with up to {reach:,} in a window"
     require_task_memory(held, workers() * least, job, _NARROWER)
@@ -145,10 +149,12 @@ def sums_and_maxima(source: Correlations, stops: Stops) -> Matrix:
     return both
 
 
-def strong_pairs(source: Correlations, stops: Stops, least: float) -> tuple[Stops, Partners]:
+def strong_pairs(
+    source: Correlations, stops: Stops, least: float, held: float = 0
+) -> tuple[Stops, Partners]:
     """The later partners whose r2 is at least ``least``: where each variant's begin, and them all."""
     parts = reduce_band(
-        source, stops, "Finding variants in LD", _strong_pairs, lambda part: (part.start, least)
+        source, stops, "Finding variants in LD", _strong_pairs, lambda at: (at.start, least), held
     )
     counts, partners = zip(*(found for _, found in parts))
     return np.cumsum(np.concatenate([[0], *counts])), np.concatenate(partners)
@@ -159,8 +165,13 @@ def clump(source: Correlations, stops: Stops, order: Index, least: float) -> Sto
 
     Gives each variant's claimant: itself if it had its turn, or -1 if nothing claimed it.
     """
-    order = np.array(order, np.int64)
-    return np.append(order, -1)[claiming_turns(order, *strong_pairs(source, stops, least))]
+    claimant, order = np.empty_like(stops), np.asarray(order, np.int64)
+    for start, end in _unlinked(stops):
+        own, held = order[(start <= order) & (order < end)], _LISTED * (len(stops) - end + start)
+        part = source.take(np.arange(start, end))
+        pairs = strong_pairs(part, stops[start:end] - start, least, held)
+        claimant[start:end] = np.append(own, -1)[claiming_turns(own - start, *pairs)]
+    return claimant
 
 
 def dense(source: Correlations, size: int) -> Matrix:
@@ -183,6 +194,14 @@ def assemble(spans: Iterable[tuple[int, Panels]], size: int, dtype: type = float
             corner[panel.rows, panel.columns], corner[panel.columns, panel.rows] = r, r.T
     np.fill_diagonal(matrix, 1)
     return matrix
+
+
+def _unlinked(stops: Stops) -> Iterable[Span]:
+    """Stretches that no window joins, such as a few chromosomes, whose pairs could all be held."""
+    most = np.clip(runtime.spare_memory(_LISTED * len(stops)) / 8, 1 << 20, _MOST_PAIRS)
+    breaks = np.append(0, np.flatnonzero(stops[:-1] == np.arange(1, len(stops))) + 1)
+    _, firsts = np.unique(offsets_of(stops)[breaks] // most, return_index=True)
+    return pairwise([*breaks[firsts].tolist(), len(stops)])
 
 
 def _first_row(panels: Panels) -> Matrix:

@@ -10,11 +10,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from daskh2 import runtime
 from daskh2.errors import InputError
 from daskh2.estimators.eigen import WIDTH, Array, basis_size, leading_eigenpairs
 from daskh2.io.chromosomes import is_autosome
 from daskh2.io.regions import RegionList, inside, looks_human, read_regions
 from daskh2.io.sources import Index, subset
+from daskh2.io.variants import LOCUS
 from daskh2.messages import log, progress
 from daskh2.protocols.cohort import Cohort, Mask
 from daskh2.protocols.ld.ld_source import LDSource, Window
@@ -29,6 +31,8 @@ TOLERANCE = 4e-4
 """The greatest |Kv - av| / a. The error in an eigenvalue goes with its square."""
 
 _UNMAPPED_WINDOW = Window(200, "variants")
+_VARIANT_BYTES = VARIANT_BYTES + 100
+"""While the variants are listed twice: all, and those to be pruned."""
 _NULL = 1e-6
 """Eigenvalues under this share of the first are zero but for rounding."""
 
@@ -91,14 +95,9 @@ def independent_variants(
     regions: RegionList | None = None,
 ) -> Index:
     """The variants outside ``regions`` (by default, human long-range LD) that pruning keeps."""
-    position = cohort.ds.variant_position.values
-    loci = variant_table(cohort.ds, cohort.chromosome)
-    usable, excluded = _varying(cohort) if among is None else among, np.zeros(len(loci), bool)
-    if regions is None and looks_human(loci):  # the builds differ little, so both lists are used
-        spans = pl.concat(read_regions("long-range-ld", build) for build in ("GRCh37", "GRCh38"))
-        excluded = usable & inside(spans, loci["chromosome"], position)
-    elif regions not in (None, "none", ["none"]):
-        excluded = usable & inside(read_regions(regions), loci["chromosome"], position)
+    usable = _varying(cohort) if among is None else among
+    runtime.require_memory(_VARIANT_BYTES * len(usable), "Pruning variants for PCA", "use fewer")
+    position, excluded = cohort.ds.variant_position.values, usable & _in_regions(cohort, regions)
     if excluded.any():
         where = "--exclude-regions" if regions else "regions of long-range LD in humans"
         log.info(f"Left out {excluded.sum():,} variants: in {where}.")
@@ -138,6 +137,16 @@ def components_of(cohort: Cohort, variants: Index, count: int) -> Components:
         numbers = ", ".join(map(str, np.flatnonzero(~converged) + 1))
         log.warning(f"Principal components {numbers} did not converge: they are mixed with others.")
     return Components(values, vectors, converged, variants)
+
+
+def _in_regions(cohort: Cohort, regions: RegionList | None) -> Mask:
+    loci = variant_table(cohort.ds, cohort.chromosome)[LOCUS]
+    if regions is None and looks_human(loci):  # the builds differ little, so both lists are used
+        spans = pl.concat(read_regions("long-range-ld", build) for build in ("GRCh37", "GRCh38"))
+        return inside(spans, *loci)
+    if regions in (None, "none", ["none"]):
+        return np.zeros(len(loci), bool)
+    return inside(read_regions(regions), *loci)
 
 
 def _varying(cohort: Cohort) -> Mask:
