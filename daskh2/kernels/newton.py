@@ -99,12 +99,27 @@ def _newton(
     return np.nan, np.nan, np.nan
 
 
-@kernel
+@kernel(inline="always")
+def _exp(power: float) -> float:
+    """Cut at 40 either way: the 256th power of a short series, which the compiler can vectorise."""
+    x = min(max(power, -40.0), 40.0) / 256
+    value = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
+    for _ in range(8):
+        value *= value
+    return value
+
+
+@kernel(fastmath=_REORDERED)
 def _log_likelihood(log_odds: Singles, status: Singles, called: Singles) -> float:
+    """One logarithm serves as many factors of at most 2 as a float can hold."""
     total = 0.0
-    for sample in range(len(status)):
-        against = np.float64(log_odds[sample]) * (1 - 2 * status[sample])
-        total -= called[sample] * (max(against, 0) + np.log1p(np.exp(-abs(against))))
+    for start in range(0, len(status), 1000):
+        product = 1.0
+        for sample in range(np.uint64(start), np.uint64(min(start + 1000, len(status)))):
+            against = np.float64(log_odds[sample]) * (1 - 2 * status[sample])
+            total -= called[sample] * max(against, 0.0)
+            product *= 1 + called[sample] * _exp(-abs(against))
+        total -= np.log(product)
     return total
 
 
@@ -119,13 +134,7 @@ def _weigh(
     residuals: Singles,
 ) -> None:
     for sample in range(len(status)):
-        # exp(x) as the 256th power of a short series, which the compiler can vectorise.
-        x = min(max(np.float64(log_odds[sample]), -40.0), 40.0) / 256
-        odds = 1 + x * (
-            1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720)))))
-        )
-        for _ in range(8):
-            odds *= odds
+        odds = _exp(np.float64(log_odds[sample]))
         healthy, added = 1 / (1 + odds), penalty * leverage[sample]
         risk = odds * healthy
         weights[sample] = called[sample] * risk * healthy * (1 + added)
@@ -182,12 +191,13 @@ def _invert(matrix: Matrix) -> tuple[int, float]:
 @kernel(fastmath=_REORDERED)
 def _leverage(design: Singles, weights: Singles, inverse: Matrix, leverage: Singles) -> None:
     """w x' (X'WX)^-1 x for each sample."""
-    leverage[:] = 0
+    leverage[:], partners = 0, np.empty_like(weights)
     for row in range(len(design)):
+        partners[:] = 0
         for column in range(row + 1):
-            factor = np.float32(inverse[row, column] * (1 + (column < row)))
-            for i in range(len(weights)):
-                leverage[i] += factor * design[row, i] * design[column, i] * weights[i]
+            _add(partners, design[column], inverse[row, column] * (1 + (column < row)))
+        for i in range(len(weights)):
+            leverage[i] += partners[i] * design[row, i] * weights[i]
 
 
 @kernel(fastmath=_REORDERED)
