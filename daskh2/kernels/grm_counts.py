@@ -22,25 +22,26 @@ def count_pairs(block: Block, missing: Vector, rows: range, out: Triangle) -> No
         some = np.arange(len(some))
     if np.dot(missing, missing) <= MOST_MISSING**2 * len(some):
         gaps = np.tile(1 - CALLED, (len(some), 1))
-        starts, terms = list_calls(block, some, gaps, range(rows.stop))
-        places = terms.astype(np.uint32)
-        sizes = np.bincount(places, minlength=len(some))
-        _count_by_gaps(starts, places, np.cumsum(sizes) - sizes, n_variants, rows.start, out)
+        _count_by_gaps(
+            *list_calls(block, some, gaps, range(rows.stop)), n_variants, rows.start, out
+        )
         return
     # With a dosage of 2 for each call and a mean of 1, z marks the calls, and gaps need no term.
     marks, ones = block[some].view(np.uint64), np.ones(len(some))
-    marks &= ~(marks >> np.uint64(1)) & LOW_BITS
+    marks &= LOW_BITS & ~(marks >> np.uint64(1))
     plane_sums(marks.view(np.uint8), np.arange(len(some)), ones, ones, 0 * ones, 0, 0.1, rows, out)
     np.rint(out, out=out)
     out += n_variants - len(some)
 
 
 @kernel
-def _count_by_gaps(
-    starts: Any, variants: Any, firsts: Any, n_variants: int, start: int, out: Triangle
-) -> None:
-    """From the ``variants`` that each sample misses, list the samples that miss each variant."""
-    samples, ends = np.empty(len(variants), np.uint32), firsts.copy()
+def _count_by_gaps(starts: Any, terms: Any, n_variants: int, start: int, out: Triangle) -> None:
+    """Going down the samples, list those that miss each variant, and meet the ones listed so far."""
+    variants, firsts = terms.view(np.uint32)[::2], np.zeros(n_variants + 1, np.int64)
+    for variant in variants:
+        firsts[variant + 1] += 1
+    firsts = np.cumsum(firsts)
+    samples, ends = np.empty(len(terms), np.uint32), firsts.copy()
     absent = (starts[1:] - starts[:-1]).astype(np.int32)
     both = np.zeros(len(absent), np.int32)
     for row in range(len(absent)):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
+from numpy.typing import NDArray
 
 from daskh2 import runtime
 from daskh2.errors import InputError
@@ -39,6 +40,11 @@ so they are larger where there are many variants."""
 
 _BLOCK_BYTES = 80 << 20
 _STRETCH = 32 * STRETCH_WORDS
+_FEW_VARIANTS = 6
+"""For each sample."""
+
+_MOST_HANDS = 12
+"""Each is read from all over the file. And the more variants there are, the less their rounding matters."""
 
 
 class Band(NamedTuple):
@@ -100,10 +106,10 @@ def grm_bands(
         deviations = counts.squares - 2 * mean * counts.total + mean**2 * counts.called
         divisors = model.members.T @ (weights * deviations / n)
     counted = model.per_pair or with_counts
-    block_size, band_entries = _memory_plan(ds, 4 + 4 * counted, len(sizes), held)
-    shares = _shares(
-        model, weights, is_sparse(mean, missing), block_size, is_quick(ds) and not has_dosages(ds)
-    )
+    entry_bytes = 4 + 4 * counted
+    block_size, band_entries = _memory_plan(ds, entry_bytes, len(sizes), held)
+    sparse = is_sparse(mean, missing) if is_quick(ds) and not has_dosages(ds) else None
+    shares = _shares(model, weights, n, block_size, sparse)
 
     def summed(share: _Share, block: Delayed, rows: range, tolerance: float) -> Delayed:
         # Blocks err independently, so each may take the square root of its part of a component.
@@ -112,27 +118,34 @@ def grm_bands(
         how = allowed[share.components].min(), model.coding == "dominance", counted
         return task(block_sums, block, rows, *variants, *how)
 
-    def computed(rows: range, tolerance: float) -> tuple[Band, float]:
-        """A band, and the tolerance that its pair with the fewest calls in common needs."""
-        genotypes = blocks(ds, [share.variants for share in shares])
-        sums = [summed(share, block, rows, tolerance) for share, block in zip(shares, genotypes)]
-        finished = [
-            task(_finish, total, divisor, size if model.per_pair else None, with_counts)
-            for total, divisor, size in zip(_totals(shares, sums, len(sizes)), divisors, sizes)
+    def computed(wave: list[range], tolerance: float) -> tuple[list[Band], float]:
+        """Bands, and the tolerance that their pair with the fewest calls in common needs."""
+        genotypes, finished = blocks(ds, [share.variants for share in shares]), []
+        for rows in wave:
+            sums = [summed(*pair, rows, tolerance) for pair in zip(shares, genotypes)]
+            finished += [
+                task(_finish, total, divisor, size if model.per_pair else None, with_counts)
+                for total, divisor, size in zip(_totals(shares, sums, len(sizes)), divisors, sizes)
+            ]
+        first, last = wave[0].start + 1, wave[-1].stop
+        label = "GRM" if (first, last) == (1, n) else f"GRM, rows {first:,}-{last:,} of {n:,}"
+        values, pair_counts, shared = map(list, zip(*compute(finished, label)))
+        parts = (slice(at, at + len(sizes)) for at in range(0, len(values), len(sizes)))
+        bands = [
+            Band(rows, values[at], pair_counts[at] * with_counts) for rows, at in zip(wave, parts)
         ]
-        label = "GRM" if len(rows) == n else f"GRM, rows {rows.start + 1:,}-{rows.stop:,} of {n:,}"
-        values, pair_counts, shared = zip(*compute(finished, label))
-        return Band(rows, [*values], [*pair_counts] * with_counts), TOLERANCE * min(shared) ** 0.5
+        return bands, TOLERANCE * min(shared) ** 0.5
 
-    tolerance = TOLERANCE
-    for rows in _bands(start, n, band_entries):
-        band, needed = computed(rows, tolerance)
+    tolerance, at_once = TOLERANCE, math.ceil(workers() / len(shares))
+    results = runtime.spare_memory(held) // (2 * entry_bytes * len(sizes) * at_once)  # a cluster's
+    for wave in _waves(start, n, max(1, min(band_entries, results)), at_once):
+        bands, needed = computed(wave, tolerance)
         # In merged arrays, a few blocks may be all that a pair has, and none of them can know it.
         if needed < 0.7 * tolerance:
-            del band
-            band, _ = computed(rows, tolerance := needed)
-        yield band
-        del band
+            del bands
+            bands, _ = computed(wave, tolerance := needed)
+        while bands:
+            yield bands.pop(0)
 
 
 def _finish(
@@ -170,18 +183,21 @@ def _strata(model: Model, weights: Vector) -> Iterator[tuple[Index, Vector, list
 
 
 def _shares(
-    model: Model, weights: Vector, sparse: np.ndarray, block_size: int, scattered: bool
+    model: Model, weights: Vector, n: int, most: int, sparse: NDArray[np.bool_] | None
 ) -> list[_Share]:
+    """Blocks of at most ``most`` variants. Unless ``sparse`` is given, each holds neighbours."""
     strata = list(_strata(model, weights))
     total = sum(len(variants) for variants, *_ in strata)
-    n_blocks = workers() * math.ceil(total / block_size / workers())
-    block_size = min(block_size, max(_STRETCH, math.ceil(total / n_blocks)))
+    even = math.ceil(total / workers() / math.ceil(total / most / workers()))
+    # Every block has a triangle of its own, so with few variants the workers share the rows instead.
+    size = min(most, max(even, _STRETCH)) if total > min(most, _FEW_VARIANTS * n) else total
     shares = []
     for variants, scaled, components in strata:
-        count = math.ceil(len(variants) / block_size - 0.01) or 1
-        if scattered and block_size >= 4 * _STRETCH:
+        count = math.ceil(len(variants) / size - 0.01) or 1
+        if sparse is not None and size >= 4 * _STRETCH and 1 < count <= _MOST_HANDS:
             # Weights group best if sorted over all blocks. Dealt like cards, the blocks cost alike.
-            hands = np.argsort(np.lexsort((scaled, sparse[variants]))) // (_STRETCH // 4) % count
+            order, hands = np.argsort(np.where(sparse[variants], np.inf, scaled)), 0 * variants
+            hands[order] = np.arange(len(order)) // (_STRETCH // 4) % count
             parts = [np.flatnonzero(hands == hand) for hand in range(count)]
         else:
             parts = np.array_split(np.arange(len(variants)), count)
@@ -207,15 +223,12 @@ def _totals(shares: list[_Share], sums: list[Delayed], n_components: int) -> lis
 
 
 def _memory_plan(
-    ds: xr.Dataset,
-    entry_bytes: int,
-    n_components: int,
-    held: float,
+    ds: xr.Dataset, entry_bytes: int, n_components: int, held: float
 ) -> tuple[int, int]:
-    """The most variants in a block, and the most entries in a band."""
+    """The most variants in a block, and the most entries in a band before its last row of tiles."""
     n, tasks = ds.sizes["samples"], workers()
-    # A task holds its block as read, as panels and as planes, with lists of the missing calls.
-    per_variant = 3 * variant_bytes(ds) + 600
+    # A task holds its block as read and as planes, in some rounds, with tables for each variant.
+    per_variant = (1.5 if has_dosages(ds) else 3.5) * variant_bytes(ds) + 600
     per_task = 8 * n * (DEPTH if has_dosages(ds) else TERMS_AT_ONCE)
     # Beside the running tasks' sums, others wait to be added and some components are finished.
     per_entry = entry_bytes * (2 * tasks + 4 + n_components)
@@ -225,20 +238,24 @@ def _memory_plan(
     require_task_memory(held, least, f"A GRM of {n:,} samples", "lower --threads")
     spare = task_memory(held) - least
     entries = min(
-        least_entries + 0.7 * spare / per_entry,
-        runtime.spare_memory(held) / (2 * entry_bytes * n_components),  # a cluster's results
+        0.7 * spare / per_entry,
         max(_USUAL_BAND_ENTRIES, n * min(6000, ds.sizes["variants"] / 20)),
         triangle_size(n),
     )
-    block_bytes = least + spare - per_entry * max(entries, least_entries)
+    block_bytes = least_blocks + spare - per_entry * min(entries, triangle_size(n) - least_entries)
     fitting = (block_bytes / tasks - per_task) / per_variant
-    usual = max(_BLOCK_BYTES / variant_bytes(ds), 8 * _STRETCH)
-    return max(1, int(min(fitting, usual))), int(entries)
+    usual = np.clip(_BLOCK_BYTES / variant_bytes(ds), 8 * _STRETCH, 24 * _STRETCH)
+    return max(1, int(min(fitting, usual))), max(1, int(entries))
 
 
-def _bands(start: int, n: int, most_entries: int) -> Iterator[range]:
+def _waves(start: int, n: int, most_entries: int, at_once: int) -> Iterator[list[range]]:
+    """Bands of like size, in groups that are computed together. Each ends with a whole tile."""
     while start < n:
-        stop = triangle_row(triangle_size(start) + most_entries)
-        stop = n if stop >= n else min(n, max(start + TILE, stop - stop % TILE))
-        yield range(start, stop)
-        start = stop
+        left = triangle_size(n) - triangle_size(start)
+        entries = math.ceil(left / at_once / math.ceil(left / most_entries / at_once))
+        wave = []
+        while start < n and len(wave) < at_once:
+            stop = min(n, (triangle_row(triangle_size(start) + entries) // TILE + 1) * TILE)
+            wave.append(range(start, stop))
+            start = stop
+        yield wave
