@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.io import packed
-from daskh2.io.packed import LOW_BITS, Block
+from daskh2.io.packed import Block
 from daskh2.jit import kernel
 from daskh2.kernels.counts import variant_sums
-from daskh2.kernels.vectors import popcount, trailing_zeros
+from daskh2.kernels.products import find_missing
+from daskh2.kernels.vectors import popcount
 
 Array = NDArray[np.float64]
 
@@ -76,10 +77,11 @@ def _genotype_counts(words: Block, mask: Block) -> Array:
 @kernel
 def _sample_counts(block: Block, words: Block, expected: Array) -> Array:
     counts = np.zeros((3, 4 * block.shape[1]))
+    missing = np.empty((2, counts.shape[1] + 1), np.uint64)
     # Heterozygotes are dense: each place in a byte has its own row of byte-wide counters.
     counters = np.zeros((4, block.shape[1]), np.uint8)
     for variant in range(len(block)):
-        row, wide = block[variant], words[variant]
+        row = block[variant]
         for place in range(4 if expected[variant] > 0 else 0):
             counter, both, high = (
                 counters[place],
@@ -92,17 +94,9 @@ def _sample_counts(block: Block, words: Block, expected: Array) -> Array:
             for sample in range(counts.shape[1]):
                 counts[1, sample] += counters[sample & 3, sample >> 2]
             counters[:] = 0
-        # Missing calls are sparse. Those of two words share one, to halve the branches.
-        for index in range(0, len(wide), 2):
-            first, second = wide[index], wide[index + 1] if index + 1 < len(wide) else np.uint64(0)
-            missing = first & ~(first >> np.uint64(1)) & LOW_BITS
-            missing |= (second << np.uint64(1)) & ~second & ~LOW_BITS
-            while missing:
-                bit = np.int64(trailing_zeros(missing))
-                who = 32 * (index + (bit & 1)) + (bit >> 1)
-                counts[0, who] += 1
-                counts[2, who] += expected[variant]
-                missing &= missing - np.uint64(1)
+        for index in range(find_missing(words[variant], missing)):
+            counts[0, missing[0, index]] += 1
+            counts[2, missing[0, index]] += expected[variant]
     return counts
 
 

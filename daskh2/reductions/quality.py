@@ -104,11 +104,10 @@ def measure(
         for rows, block in zip(groups, blocks(ds, groups))
     ]
     ((parts, samples),) = compute([fold(_combine, tasks)], "Checking genotypes")
-    order = np.argsort(np.concatenate(groups), kind="stable")
-    names = list(parts[0])
-    return {
-        name: np.concatenate([part.pop(name) for part in parts])[order] for name in names
-    }, samples
+    rows = np.concatenate(groups)
+    order = slice(None) if np.all(rows[1:] > rows[:-1]) else np.argsort(rows, kind="stable")
+    joined = {name: np.concatenate([it.pop(name) for it in parts])[order] for name in [*parts[0]]}
+    return joined, samples
 
 
 def _roles(kind: str, people: People) -> _Roles:
@@ -153,10 +152,12 @@ def _measure(block: Block, roles: _Roles, by_sample: bool) -> tuple[list[Columns
     if roles.cases_and_controls:
         cases, controls = map(counts, roles.cases_and_controls)
         variants["missing_p"] = fisher(cases[3], cases[:3].sum(0), controls[3], controls[:3].sum(0))
-    errors, by_trio = np.zeros(len(block)), np.zeros((4, 0))
+    errors, by_trio = np.broadcast_to(0.0, len(block)), np.zeros((4, 0))
     if len(roles.trios):
         errors, by_trio = mendel_counts(calls, roles.trios)
-    variants |= {"mendel_errors": errors, "mendel_trios": np.full(len(block), len(roles.trios))}
+    variants["mendel_errors"], variants["mendel_trios"] = np.broadcast_arrays(
+        errors, len(roles.trios)
+    )
     return [variants], _by_sample(calls, roles, maf, by_trio) if by_sample else {}
 
 

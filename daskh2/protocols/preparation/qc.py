@@ -234,6 +234,8 @@ def _filter_variants(
 
 
 def _spread(values: NDArray[np.floating], where: NDArray[np.bool_]) -> NDArray[np.float64]:
+    if where.all():
+        return np.asarray(values, float)
     column = np.full(len(where), np.nan)
     column[where] = values
     return column

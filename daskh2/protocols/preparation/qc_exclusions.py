@@ -39,7 +39,7 @@ class Exclusions:
     def __init__(self, kind: str, size: int, funnel: list[Step], allow_large_losses: bool) -> None:
         self.kind, self.funnel, self.allow_large_losses = kind, funnel, allow_large_losses
         self.kept = np.ones(size, bool)
-        self._step, self._value = np.full(size, -1), np.full(size, np.nan)
+        self._step, self._value = np.full(size, -1, np.int32), np.full(size, np.nan)
 
     def remove(
         self,
