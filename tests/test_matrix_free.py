@@ -151,6 +151,12 @@ def test_cases_and_controls(prefix, y):
     assert {record.scale for record in records} == {"liability"}
 
 
+def test_a_method_whose_only_trait_is_unusable_does_not_stop_the_other(prefix, y):
+    traits = np.column_stack([y[:, 0] > 0, np.full(N, 3.5)])
+    records = daskh2.h2(prefix, traits, mpheno="all", prevalence=0.01, probes=8, **PLAIN)
+    assert {each.method: each.converged for each in records} == {"pcgc": True, "greml-sc": False}
+
+
 def test_a_likelihood_without_a_maximum_is_given_up(prefix, y):
     options = {"dominance": True, "gxe": np.arange(N) % 3 // 2}
     (record,) = check_agreement(prefix, y[:, 0], **options)

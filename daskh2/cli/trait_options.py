@@ -71,6 +71,10 @@ solver = together(
     click.option(
         "--solver", type=click.Choice(["auto", "exact", "matrix-free"]), help="[default: auto]"
     ),
-    click.option("--probes", type=int, help="Random vectors of matrix-free. [default: as needed]"),
-    click.option("--seed", type=int, help="Of those vectors. [default: 0]"),
+    click.option(
+        "--probes",
+        type=click.IntRange(4),
+        help="Random vectors of matrix-free. [default: as needed]",
+    ),
+    click.option("--seed", type=click.IntRange(0), help="Of those vectors. [default: 0]"),
 )

@@ -140,6 +140,12 @@ def choose_samples(
     return chosen, dropped
 
 
+def withdrawn(samples: Samples) -> tuple[NDArray[np.bool_], str]:
+    """Which samples no analysis may use, and the reason."""
+    negative = [name[:1] == "-" and name[1:].isdecimal() for name in samples.individual]
+    return np.array(negative, bool), "negative ID, as biobanks mark withdrawals"
+
+
 def is_listed(samples: Samples, ids: SampleList) -> NDArray[np.bool_]:
     """Which samples are in a list; perhaps none."""
     return samples.rows_in(_listed(ids, "the list")) >= 0

@@ -1,7 +1,6 @@
 """The samples and variants of an analysis: the filters that every command shares."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict, Unpack
@@ -16,7 +15,7 @@ from daskh2.io import chromosomes, dataset
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes, open_for_analysis, open_genotypes
 from daskh2.io.genotypes.imputation import QUALITY
-from daskh2.io.samples import SampleList, Samples, choose_samples, drop
+from daskh2.io.samples import SampleList, Samples, choose_samples, drop, withdrawn
 from daskh2.io.sources import subset
 from daskh2.io.variants import read_ids
 from daskh2.messages import log
@@ -28,8 +27,6 @@ Mask = NDArray[np.bool_]
 Chosen = tuple[Mask, dict[str, list[str]]]
 
 MULTIALLELIC = "more than two alleles"
-
-_WITHDRAWN = re.compile(r"-\d+")
 
 
 class Filters(TypedDict, total=False):
@@ -176,11 +173,11 @@ def _load(
 def sample_filters(samples: Samples, filters: Filters) -> Chosen:
     """Which samples are analysed, and who is not, by reason."""
     chosen, dropped = choose_samples(samples, filters.get("keep"), filters.get("remove"))
-    withdrawn = np.array([bool(_WITHDRAWN.fullmatch(name)) for name in samples.individual])
-    drop(dropped, "negative ID, as biobanks mark withdrawals", samples[chosen & withdrawn])
-    if not np.any(chosen & ~withdrawn):
+    gone, reason = withdrawn(samples)
+    drop(dropped, reason, samples[chosen & gone])
+    if not np.any(chosen & ~gone):
         raise InputError(f"No sample of {samples.source} is left: all have negative IDs.")
-    return chosen & ~withdrawn, dropped
+    return chosen & ~gone, dropped
 
 
 def survivors(source: str, reasons: dict[str, Mask], dropped: dict[str, int]) -> Mask:

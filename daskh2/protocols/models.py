@@ -15,6 +15,7 @@ from daskh2.io import annotations, chromosomes
 from daskh2.io.annotations import AnnotationOptions
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
+from daskh2.keywords import check_keywords, split_keywords
 from daskh2.messages import log
 from daskh2.model import Model, Vector
 from daskh2.protocols.cohort import Cohort, Mask
@@ -84,8 +85,7 @@ class Models:
     def __init__(
         self, cohort: Cohort, genotypes: Genotypes | None = None, **options: Unpack[ModelOptions]
     ) -> None:
-        if unknown := options.keys() - ModelOptions.__annotations__.keys():
-            raise TypeError(f"unexpected keyword argument {examples(sorted(unknown))}")
+        check_keywords(options, ModelOptions)
         self.cohort, self.genotypes, self.options = cohort, genotypes, options
         self.uniform = Model.uniform(cohort.ds.sizes["variants"])
         self.thin_window = Window(options.get("thin_kb", THIN_WINDOW.size))
@@ -104,7 +104,7 @@ class Models:
 
     def build(self, name: str, annotated: bool = True) -> Model:
         """The model of this name, without its empty components, and split by any annotations."""
-        recipe = recipe_of(name)
+        recipe = _recipe(name)
         strata = [stratum(self) for stratum in recipe.strata]
         if self.options.get("partition"):
             strata.insert(0, self.by_chromosome)
@@ -142,9 +142,7 @@ class Models:
 
     @cached_property
     def annotations(self) -> dict[str, NDArray[Any]]:
-        given: Any = {
-            k: v for k, v in self.options.items() if k in AnnotationOptions.__annotations__
-        }
+        given, _ = split_keywords(self.options, AnnotationOptions)
         if not any(value for key, value in given.items() if key.startswith("annot")):
             return {}
         genotypes = self.cohort.ds if self.genotypes is None else self.genotypes
@@ -257,24 +255,27 @@ MODELS = {
 }
 
 
-def recipe_of(name: str) -> Recipe:
-    if name.lower() not in MODELS:
-        raise InputError(f"There is no model '{name}'. The models are: {', '.join(MODELS)}.")
-    return MODELS[name.lower()]
-
-
-def split_model_options(options: dict[str, Any]) -> tuple[ModelOptions, Any]:
-    """The keyword arguments that are for `Models`, and the others."""
-    ours: Any = {
-        key: value for key, value in options.items() if key in ModelOptions.__annotations__
-    }
-    return ours, {key: value for key, value in options.items() if key not in ours}
+def split_model_options(
+    model: str | Model | None, options: dict[str, Any]
+) -> tuple[ModelOptions, Any]:
+    """The keyword arguments that are for `Models`, and the others. Refuses early what it can."""
+    if isinstance(model, str):
+        _recipe(model)
+    own, others = split_keywords(options, ModelOptions)
+    _check(own)
+    return own, others
 
 
 def check_alpha(alpha: float) -> float:
     if not -5 <= alpha <= 5:
         raise InputError(f"--alpha must be from -5 to 5, not {alpha}.")
     return alpha
+
+
+def _recipe(name: str) -> Recipe:
+    if name.lower() not in MODELS:
+        raise InputError(f"There is no model '{name}'. The models are: {', '.join(MODELS)}.")
+    return MODELS[name.lower()]
 
 
 def _check(options: ModelOptions) -> None:

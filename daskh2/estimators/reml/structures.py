@@ -109,7 +109,7 @@ def common_pathway(count: int) -> Structure:
 def climb(
     likelihood: JointLikelihood,
     structure: Structure,
-    start: Array,
+    start: Array | StructuredPoint,
     normal: Array | None = None,
     most_steps: int = 100,
     roughly: bool = False,
@@ -134,7 +134,7 @@ def climb(
             x, point.value, slopes @ point.score, information, point.noise, point, rough=point.rough
         )
 
-    if (first := chained(start)) is None:
+    if (first := start if isinstance(start, StructuredPoint) else chained(start)) is None:
         return None
     enough = np.clip(first.noise / 100, 1e-11, 1e-5)  # a maximum that rounding would hide
     return maximise(
@@ -149,7 +149,11 @@ def climb(
 
 
 def fit_structure(
-    likelihood: JointLikelihood, structure: Structure, stack: GrmStack, estimates: Array
+    likelihood: JointLikelihood,
+    structure: Structure,
+    stack: GrmStack,
+    estimates: Array,
+    roughly: bool = False,
 ) -> Summit[StructuredPoint]:
     """The greatest maximum found, given the ``estimates`` of the covariances without structure.
 
@@ -171,7 +175,8 @@ def fit_structure(
             start, end = reached[value]
             # A little of the start keeps paths off zero, where the slope vanishes.
             tries = (
-                climb(likelihood, structure, x) for x in (0.97 * end + 0.03 * start, start, safe)
+                climb(likelihood, structure, x, roughly=roughly)
+                for x in (0.97 * end + 0.03 * start, start, safe)
             )
             summits.append(next(filter(None, tries)))
     return max(summits, key=lambda summit: (summit.converged, summit.value))

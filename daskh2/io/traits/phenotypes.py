@@ -10,9 +10,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
-from daskh2.io.samples import Samples, drop
+from daskh2.io.samples import Samples, drop, withdrawn
 from daskh2.io.traits.covariates import Covariate, Design, design_of, read_covariates
 from daskh2.io.traits.sample_data import SampleData, SampleTable, join_table
+from daskh2.keywords import check_keywords
 from daskh2.messages import log
 
 MOST_DESCRIBED = 10
@@ -101,8 +102,7 @@ def load_traits(
     **options
         As `daskh2.reml` describes them.
     """
-    if unknown := options.keys() - TraitOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {examples(sorted(unknown))}")
+    check_keywords(options, TraitOptions)
     if (kind := options.get("trait_type")) not in (None, "binary", "quantitative"):
         raise InputError(f"trait_type must be 'binary' or 'quantitative', not '{kind}'.")
     code = _missing_code(options.get("missing_code", -9))
@@ -116,8 +116,7 @@ def load_traits(
 
     allowed, dropped = chosen or (np.ones(len(samples), bool), {})
     everyone = Trait("", samples, np.where(allowed, 0, np.nan), covariates, dropped=dropped)
-    withdrawn = pl.Series(list(samples.individual)).str.contains(r"^-\d+$").to_numpy()
-    everyone = everyone.without(withdrawn, "negative ID, as biobanks mark withdrawals")
+    everyone = everyone.without(*withdrawn(samples))
     everyone = everyone.without(joined.rows < 0, f"not in {joined.table.path}")
     for covariate in covariates:
         everyone = everyone.without(np.isnan(covariate.values), f"no value for {covariate.name}")

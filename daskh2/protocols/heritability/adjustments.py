@@ -111,8 +111,6 @@ def without_relatives(
 
 def add_components(grms: Sequence[Any], traits: Sequence[Trait], count: int) -> list[Trait]:
     """Add to each trait's covariates the mean GRM's leading principal components in its samples."""
-    if count < 0:
-        raise InputError(f"--pcs cannot be negative ({count}).")
     adjusted = list(traits)
     if not count:
         return adjusted

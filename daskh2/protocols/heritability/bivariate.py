@@ -218,13 +218,13 @@ def _test(record: Bivariate, fit: JointFit) -> None:
     """The likelihood ratio against no genetic covariance: in total, or if constrained in any GRM."""
     components = len(fit.covariances)
     if record.constrained:
-        null: Any = fit.under(structures.uncorrelated(components, 2))
+        null: Any = fit.under(structures.uncorrelated(components, 2), roughly=True)
     else:
         normal = np.append(np.tile([0.0, 1, 0], components - 1), [0, 0, 0])
         null = structures.climb(
             fit.likelihood,
             structures.free(components, 2),
-            fit.summit.point.parameters,
+            fit.summit.point,
             normal,
             20,
             roughly=True,

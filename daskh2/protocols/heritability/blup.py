@@ -7,7 +7,6 @@ b = sum(theta[c] W[c]) Z Py, and anybody's breeding value is their centred genot
 from collections.abc import Sequence
 from dataclasses import InitVar, dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from scipy.sparse import csr_array
 from daskh2.errors import InputError
 from daskh2.estimators.implicit import ImplicitStack, Probing
 from daskh2.estimators.reml.ascent import Array
-from daskh2.io.atomic import StrPath, atomic, check_writable, trait_stems
+from daskh2.io.atomic import StrPath, atomic, check_distinct, check_writable, trait_stems
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.table_writer import write_draft
 from daskh2.io.traits.phenotypes import Trait
@@ -35,7 +34,7 @@ from daskh2.protocols.heritability.fits.greml import fit_greml
 from daskh2.protocols.heritability.methods import GREML, Job
 from daskh2.protocols.heritability.solvers.choice import check_solver, choose_solver
 from daskh2.protocols.heritability.study import open_study
-from daskh2.protocols.models import Models, recipe_of, split_model_options
+from daskh2.protocols.models import Models, split_model_options
 from daskh2.protocols.variant_table import variant_table
 from daskh2.reductions.blocks import resident_bytes
 from daskh2.reductions.products import GenotypeMatrix
@@ -100,16 +99,9 @@ def blup(
     """
     if out is not None:
         check_writable(out)
-        given = options.get("weights")
-        if (
-            isinstance(given, str | Path)
-            and Path(given).resolve() == Path(f"{out}.weights").resolve()
-        ):
-            raise InputError(f"--out {out} would replace --weights {given}; choose another name.")
-    check_solver(solver, probes, seed)
-    model_options, options = split_model_options(options)
-    if isinstance(model, str):
-        recipe_of(model)
+        check_distinct({"--out": f"{out}.weights"}, [options.get("weights")])
+    check_solver(solver, probes)
+    model_options, options = split_model_options(model, options)
     study = open_study(genotypes, pheno, **options)
     cohort = study.cohort
     model = Models(cohort, genotypes, **model_options).resolve(model)

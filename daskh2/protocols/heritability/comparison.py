@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskh2.estimators.enrichment import enrichment
-from daskh2.estimators.relatedness import Relatives
+from daskh2.estimators.relatedness import Array, Relatives
 from daskh2.io import dataset
 from daskh2.io.atomic import StrPath
 from daskh2.io.relatedness.hsq import write_hsq
@@ -64,7 +64,8 @@ class Comparison:
         fitted = {}
         for job, records in engine.fit(jobs):
             pruned_at = cutoff if job.threshold is None else None
-            fitted[job.name] = [_described(each, job, study.cohort) for each in records]
+            fitted[job.name] = records
+            _describe(records, job, study.cohort)
             for record in records:
                 record.details |= {"solver": engine.name, "grm_cutoff": pruned_at, "pcs": self.pcs}
                 record.context |= context
@@ -100,49 +101,47 @@ def _context(study: Study, engine: Solver, with_relatedness: bool) -> dict[str, 
     return context
 
 
-def _described(record: Heritability, job: Job, cohort: Cohort) -> Heritability:
-    """Add to a record what its model says: its variants, enrichments and sums of components."""
+def _describe(records: list[Heritability], job: Job, cohort: Cohort) -> None:
+    """Add to records what their model says: its variants, enrichments and sums of components."""
     model, size = job.model, len(job.model.names)
-    maf = cohort.counts.maf[model.used()]
-    record.n_variants = len(maf)
-    record.variants = (
-        f"{record.n_variants:,} variants of {dataset.source_of(cohort.ds)}, "
-        f"MAF {maf.min():.3g} to {maf.max():.3g}"
-    )
-    record.details |= {
-        "alpha": model.alpha,
-        "dropped_variants": cohort.dropped_variants | dict(model.left_out),
-        "empty_components": list(model.empty),
-    }
-    record.context["model"] = _in_words(job, len(record.components))
-    if "h2_covariance" not in record.details:
-        return record
-    parts, covariance = (
-        np.array([part.h2 for part in record.components]),
-        record.details["h2_covariance"],
-    )
-    if size > 1:
-        found = enrichment(
-            model, cohort.counts.heterozygosity, parts[:size], covariance[:size, :size]
-        )
-        for index, part in enumerate(record.components[:size]):
-            part.details |= {name: float(values[index]) for name, values in found.items()}
-    if job.threshold is not None:
+    maf, source = cohort.counts.maf[model.used()], dataset.source_of(cohort.ds)
+    variants = f"{len(maf):,} variants of {source}, MAF {maf.min():.3g} to {maf.max():.3g}"
+    for record in records:
+        record.n_variants, record.variants = len(maf), variants
         record.details |= {
-            "threshold": job.threshold,
-            "h2_pedigree": math.nan,
-            "se_pedigree": math.nan,
+            "alpha": model.alpha,
+            "dropped_variants": cohort.dropped_variants | dict(model.left_out),
+            "empty_components": list(model.empty),
         }
-        if len(parts) < job.n_components:
-            record.flags.append(
-                f"No pair is closer than {job.threshold:g}, so pedigree h2 cannot be estimated."
+        record.context["model"] = _in_words(job, len(record.components))
+        if (covariance := record.details.get("h2_covariance")) is None:
+            continue
+        parts = np.array([part.h2 for part in record.components])
+        if size > 1:
+            found = enrichment(
+                model, cohort.counts.heterozygosity, parts[:size], covariance[:size, :size]
             )
-            log.warning(f"{job.name}, '{record.trait}': {record.flags[-1]}")
-        else:
-            summed = [*range(size), len(parts) - 1]
-            record.details["h2_pedigree"] = float(parts[summed].sum())
-            record.details["se_pedigree"] = float(np.sqrt(covariance[np.ix_(summed, summed)].sum()))
-    return record
+            for index, part in enumerate(record.components[:size]):
+                part.details |= {name: float(values[index]) for name, values in found.items()}
+        if job.threshold is not None:
+            _add_pedigree(record, job, parts, covariance)
+
+
+def _add_pedigree(record: Heritability, job: Job, parts: Array, covariance: Array) -> None:
+    """Threshold GREML's second heritability: h2 and the share of the close pairs, which are last."""
+    h2 = se = math.nan
+    if len(parts) == job.n_components:
+        summed = [*range(len(job.model.names)), len(parts) - 1]
+        h2, se = (
+            float(parts[summed].sum()),
+            float(np.sqrt(covariance[np.ix_(summed, summed)].sum())),
+        )
+    else:
+        record.flags.append(
+            f"No pair is closer than {job.threshold:g}, so pedigree h2 cannot be estimated."
+        )
+        log.warning(f"{job.name}, '{record.trait}': {record.flags[-1]}")
+    record.details |= {"threshold": job.threshold, "h2_pedigree": h2, "se_pedigree": se}
 
 
 def _in_words(job: Job, fitted: int) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from daskh2.messages import log
 from daskh2.model import Model
 from daskh2.protocols.cohort import Cohort, fingerprint, load_cohort
 from daskh2.protocols.heritability.relationships import cohort_bands, cohort_grms, grm_bytes
-from daskh2.protocols.models import Models, recipe_of, split_model_options
+from daskh2.protocols.models import Models, split_model_options
 
 
 def grm(
@@ -64,9 +64,7 @@ def grm(
         check_replaceable(out, overwrite)
     elif out is not None and "://" in str(out):
         raise InputError(f"{out} cannot be written: a GRM at a URL must be a store, NAME.zarr.")
-    model_options, filters = split_model_options(options)
-    if isinstance(model, str):
-        recipe_of(model)
+    model_options, filters = split_model_options(model, options)
     cohort = load_cohort(genotypes, **filters)
     model = Models(cohort, genotypes, **model_options).resolve(model)
     if dominance:

@@ -18,7 +18,7 @@ from daskh2.protocols.heritability.methods import Job, default_method, method_na
 from daskh2.protocols.heritability.relationships import kinship_model, x_apart
 from daskh2.protocols.heritability.solvers.choice import check_solver
 from daskh2.protocols.heritability.study import Study, open_study
-from daskh2.protocols.models import Models, recipe_of, split_model_options
+from daskh2.protocols.models import Models, split_model_options
 from daskh2.provenance import recorded
 from daskh2.results import Heritability, Results
 
@@ -114,11 +114,11 @@ def h2(
     (names, summary), cutoff = method_names(method, sumstats is not None), parse_cutoff(grm_cutoff)
     if sumstats is None and (ld or tagging or sample_prevalence):
         raise InputError("--ld, --tagging and --sample-prevalence go with --sumstats.")
-    _check_choices(names, model, prevalence, pcs)
-    check_solver(solver, probes, seed)
+    _check_choices(names, model, prevalence)
+    check_solver(solver, probes)
     if out is not None:
         check_writable(out)
-    model_options, options = split_model_options(options)
+    model_options, options = split_model_options(model, options)
     study = open_study(genotypes, pheno, gxe, prevalence, dc, kinship, **options)
 
     regressed: list[Heritability] = []
@@ -155,16 +155,12 @@ def h2(
 
 
 def _check_choices(
-    names: list[str] | None, model: str | Model | None, prevalence: float | None, pcs: int
+    names: list[str] | None, model: str | Model | None, prevalence: float | None
 ) -> None:
-    if isinstance(model, str):
-        recipe_of(model)
     if model is not None and names and all(method_of(name).model for name in names):
         raise InputError(f"{names[0]} has a model of its own; --model is for greml, he and pcgc.")
     if names and "pcgc" in names and prevalence is None:
         raise InputError("PCGC needs --prevalence.")
-    if pcs < 0:
-        raise InputError(f"--pcs cannot be negative ({pcs}).")
 
 
 def _traits_by_method(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -21,8 +21,9 @@ from daskh2.io.sources import Index
 from daskh2.io.traits.covariates import Covariate, read_covariates
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits, restricted
 from daskh2.io.traits.sample_data import SampleData, join_table
+from daskh2.keywords import split_keywords
 from daskh2.messages import quiet
-from daskh2.protocols.cohort import Cohort, Filters, load_cohort, sample_filters
+from daskh2.protocols.cohort import Cohort, load_cohort, sample_filters
 from daskh2.protocols.heritability.fits.records import check_scale
 from daskh2.protocols.preparation.components import cohort_components
 
@@ -62,16 +63,15 @@ def open_study(
     prevalence: float | None = None,
     dc: int | None = None,
     kinship: StrPath | None = None,
+    /,
     **options: Any,
 ) -> Study:
     """Load with these filters and trait options. Faults in tables show before genotypes are read."""
-    trait_options = {
-        key: options.pop(key) for key in TraitOptions.__annotations__ if key in options
-    }
-    ds = open_for_analysis(genotypes, options)
+    trait_options, filters = split_keywords(options, TraitOptions)
+    ds = open_for_analysis(genotypes, filters)
     everyone = dataset.samples(ds)
     table = None if kinship is None else read_kinship(kinship)
-    chosen = sample_filters(everyone, cast(Filters, options))
+    chosen = sample_filters(everyone, filters)
     traits = load_traits(everyone, pheno, chosen=chosen, **trait_options)
     check_scale(traits, prevalence)
     factors = [] if gxe is None else _environments(everyone, gxe)
@@ -80,7 +80,7 @@ def open_study(
     if factors:
         traits = checked(replace(t, covariates=[*t.covariates, *factors]) for t in traits)
 
-    cohort, places = load_cohort(ds, chosen, **options), np.flatnonzero(chosen[0])
+    cohort, places = load_cohort(ds, chosen, **filters), np.flatnonzero(chosen[0])
     if dc is not None and "X" not in cohort.chromosome:
         raise InputError("--dc applies to the X chromosome; include it with --chr all.")
     rows = np.flatnonzero(np.any([~np.isnan(trait.column[places]) for trait in traits], axis=0))
@@ -88,7 +88,7 @@ def open_study(
     if len(places) <= max(1.25 * len(rows), _FEW_SAMPLES):
         rows = np.arange(len(places))
     environments = {factor.name: factor.values[places[rows]] for factor in factors}
-    genome = cache(partial(_genome, ds, cohort, options))
+    genome = cache(partial(_genome, ds, cohort, filters))
     table = table and table.among(cohort.samples[rows])
     return Study(cohort, genome, rows, restricted(traits, places[rows]), environments, dc, table)
 

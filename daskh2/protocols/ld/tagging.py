@@ -21,7 +21,7 @@ from daskh2.messages import log
 from daskh2.model import Model
 from daskh2.protocols.cohort import load_cohort
 from daskh2.protocols.ld.ldscore import WINDOW, shown_variants
-from daskh2.protocols.models import Models, check_alpha, recipe_of, split_model_options
+from daskh2.protocols.models import Models, check_alpha, split_model_options
 from daskh2.reductions.ld import weighted_sums
 
 BLD_LDAK = "bld-ldak"
@@ -66,8 +66,7 @@ def tagging(
     window, alphas = WINDOW.unless(window_kb, window_cm, window_variants), _alphas(alpha)
     if is_bld := model.lower() == BLD_LDAK:
         model, alphas = "gcta", alphas or [-0.25]
-    recipe_of(model)
-    model_options, filters = split_model_options(options)
+    model_options, filters = split_model_options(model, options)
     models = Models(load_cohort(genotypes, **filters), genotypes, **model_options)
     cohort, source, rows = models.cohort, models.source, models.source["row"]
     stops, shown = source.stops(window), shown_variants(cohort, source, print_snps)

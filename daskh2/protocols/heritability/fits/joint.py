@@ -44,9 +44,11 @@ class JointFit:
     unconstrained: Array
     """The same without constraints; or those at the start, if there is no such maximum."""
 
-    def under(self, structure: Structure) -> Summit[StructuredPoint]:
+    def under(self, structure: Structure, roughly: bool = False) -> Summit[StructuredPoint]:
         """The maximum among the covariances of a structure."""
-        return structures.fit_structure(self.likelihood, structure, self.stack, self.unconstrained)
+        return structures.fit_structure(
+            self.likelihood, structure, self.stack, self.unconstrained, roughly
+        )
 
     @property
     def log_likelihood(self) -> float:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
 from daskh2.estimators.implicit import ALLOWED_SHARE
-from daskh2.estimators.liability import check_prevalence, liability_factor
+from daskh2.estimators.liability import liability_factor
 from daskh2.io.traits.phenotypes import MOST_DESCRIBED, Trait
 from daskh2.io.triangle import AnyGrm
 from daskh2.messages import log
@@ -77,12 +77,10 @@ def applying(cautions: dict[str, Any]) -> list[str]:
 
 
 def check_scale(traits: Sequence[Trait], prevalence: float | None) -> None:
-    """Refuse a prevalence that is out of range, or that no trait would use."""
-    if prevalence is not None:
-        check_prevalence(prevalence, "--prevalence")
-        if not any(trait.binary for trait in traits):
-            names = examples(trait.name for trait in traits)
-            raise InputError(f"--prevalence needs a case/control trait, unlike {names}.")
+    """Refuse a prevalence that no trait would use."""
+    if prevalence is not None and not any(trait.binary for trait in traits):
+        names = examples(trait.name for trait in traits)
+        raise InputError(f"--prevalence needs a case/control trait, unlike {names}.")
 
 
 def on_liability_scale(

@@ -15,8 +15,6 @@ from daskh2.reductions.blocks import resident_bytes
 from daskh2.results import Heritability
 
 MOST_FOR_EXACT = 15_000
-LEAST_PROBES = 4
-"""With fewer, the Monte Carlo error could hardly be estimated."""
 
 
 class Solver(Protocol):
@@ -58,12 +56,8 @@ def choose_solver(name: str, study: Study, jobs: Sequence[Job]) -> Solver:
     return MatrixFreeSolver(study, jobs)
 
 
-def check_solver(name: str, probes: int | None, seed: int) -> None:
+def check_solver(name: str, probes: int | None) -> None:
     if name not in ("auto", "exact", "matrix-free"):
         raise InputError(f"--solver must be auto, exact or matrix-free, not '{name}'.")
     if probes is not None and name == "exact":
         raise InputError("--probes is for the matrix-free solver; the exact one leaves no chance.")
-    if probes is not None and probes < LEAST_PROBES:
-        raise InputError(f"--probes must be at least {LEAST_PROBES}, not {probes}.")
-    if seed < 0:
-        raise InputError(f"--seed cannot be negative ({seed}).")

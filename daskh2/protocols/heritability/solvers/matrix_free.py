@@ -7,10 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from daskh2 import runtime
 from daskh2.errors import InputError
-from daskh2.estimators.implicit import (
-    Array,
-    ImplicitGrm,
-)
+from daskh2.estimators.implicit import Array, ImplicitGrm
 from daskh2.estimators.relatedness import Relatives
 from daskh2.io.resume import remembered
 from daskh2.io.traits.phenotypes import alike
@@ -74,9 +71,11 @@ class MatrixFreeSolver:
 
     def _needs(self, job: Job) -> float:
         """The bytes that the estimator keeps between passes."""
-        groups = alike(job.traits)
-        covariates = max(job.traits[group[0]].design().matrix.shape[1] for group in groups)
-        sizes = job.n_components, max(map(len, groups)), covariates
         if not job.method.implicit_bytes:
             raise InputError(f"{job.name} needs the GRMs' entries, and so --solver exact.")
+        groups = alike(job.traits)
+        covariates = max(
+            (job.traits[each[0]].design().matrix.shape[1] for each in groups), default=1
+        )
+        sizes = job.n_components, max(map(len, groups), default=1), covariates
         return job.method.implicit_bytes(len(self.study.rows), *sizes, job.probing.count)
