@@ -14,6 +14,7 @@ import xarray as xr
 import zarr
 from bed_reader import open_bed, to_bed
 from click.testing import CliRunner
+from numcodecs import Blosc, Delta, Zlib
 from reference import COHORT, bed_dosages, dataset_of, random_dosages
 
 import daskh2
@@ -21,6 +22,7 @@ from daskh2 import InputError
 from daskh2.io import packed
 from daskh2.io.genotypes import store_writer
 from daskh2.io.sources import view_of
+from daskh2.io.zarr_reader import read_metadata
 from daskh2.protocols.cohort import load_cohort
 from daskh2.reductions.blocks import blocks
 from daskh2.reductions.scheduling import compute
@@ -192,6 +194,28 @@ def test_xarray_stores_with_the_opposite_allele_order(tmp_path, zarr_format):
     with open_bed(tmp_path / "out.bed") as out:
         assert set(out.allele_2) == {"G"}
         np.testing.assert_array_equal(2 - out.read().T, DOSAGES)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"compressor": None},
+        {"compressor": Zlib(), "order": "F", "dimension_separator": "/"},
+        {"compressor": Blosc(), "filters": [Delta("<i4")]},
+    ],
+)
+def test_any_part_of_an_array_is_what_the_zarr_library_wrote(tmp_path, layout):
+    (tmp_path / ".zgroup").write_text('{"zarr_format": 2}')
+    version = {"zarr_format": 2} if zarr.__version__ >= "3" else {}
+    values = np.arange(1, 78, dtype="<i4").reshape(7, 11)
+    array = zarr.create(
+        (7, 11), chunks=(3, 4), dtype="<i4", store=str(tmp_path / "a"), **layout, **version
+    )
+    array[:], array.attrs["_ARRAY_DIMENSIONS"] = values, ["x", "y"]
+    stored = read_metadata(str(tmp_path)).arrays["a"]
+    assert stored.layout
+    for key in (np.s_[:, :], np.s_[2:7, 3:5], np.s_[4:5, 8:99], np.s_[4:4, :]):
+        np.testing.assert_array_equal(stored[key], values[key])
 
 
 def test_store_to_store_keeps_phase_further_alleles_and_fields(tmp_path, messages):

@@ -1,9 +1,12 @@
 """VCF, PGEN and BGEN, imputed dosages, and what the shared filters make of any species."""
 
 import gzip
+import importlib
 import pickle
+import shutil
 
 import numpy as np
+import polars as pl
 import pytest
 from bgen import BgenWriter
 from pgenlib import PgenWriter
@@ -11,9 +14,12 @@ from reference import COHORT, bed_dosages, dataset_of, random_dosages
 
 import daskh2
 from daskh2 import InputError
+from daskh2.cli.commands import convert as convert_command
 from daskh2.io import dataset, packed
+from daskh2.io.genotypes import vcf_text as text_reader
 from daskh2.io.genotypes.imputation import with_imputed
-from daskh2.io.sources import view_of
+from daskh2.io.genotypes.registry import FORMATS, Format
+from daskh2.io.sources import InMemory, View, view_of, with_view
 from daskh2.protocols.cohort import load_cohort
 from daskh2.reductions.blocks import blocks
 from daskh2.reductions.scheduling import compute
@@ -100,7 +106,7 @@ def test_every_format_gives_the_same_genotypes_and_h2(tmp_path, values):
     for source in sources[:]:
         daskh2.convert(source, source.with_suffix(".zarr"))
         sources.append(source.with_suffix(".zarr"))
-    del sources[2 : 2 + (values is CALLS)]  # reading a VCF directly is tried once
+    sources[2] = tmp_path / "v.vcf" if values is CALLS else vcf  # BCF would be converted again
     assert not list(tmp_path.glob(".*"))
     z = np.nan_to_num(values - np.nanmean(values, axis=1, keepdims=True))
     rng = np.random.default_rng(0)
@@ -108,7 +114,7 @@ def test_every_format_gives_the_same_genotypes_and_h2(tmp_path, values):
     estimates = []
     for source in sources:
         np.testing.assert_allclose(analysed(source), values, atol=1e-6, err_msg=source)
-        ds = daskh2.open_genotypes(source)
+        ds = daskh2.open_genotypes(source, every_field=False)
         assert ds.variant_allele.values[0].tolist() == ["A", "G"]
         assert list(ds.contig_id.values[ds.variant_contig]) == CHROMOSOME
         estimates.append(daskh2.reml(daskh2.grm(source), pheno=pheno)[0].h2)
@@ -122,8 +128,110 @@ def test_truncated_files_are_refused(tmp_path, run):
     vcf.write_text(vcf_text(CALLS))
     for path in (write_pgen(tmp_path / "p", CALLS), write_bgen(tmp_path / "b", CALLS), vcf):
         path.write_bytes(path.read_bytes()[:-30])
-        run("convert", path, tmp_path / "out.zarr", fails=path.name)
+        for out in ("out.zarr", "out.bed"):
+            run("convert", path, tmp_path / out, fails=path.name)
     assert not list(tmp_path.glob(".*")) and not (tmp_path / "out.zarr").exists()
+
+
+def read_toy(path):
+    """A variant a line, a digit a sample."""
+    counts = np.genfromtxt(path, np.float32, delimiter=1)
+    m, n = counts.shape
+    ds = dataset.describe(
+        source=path,
+        contig_id=["1"],
+        variant_contig=np.zeros(m, int),
+        variant_position=np.arange(m),
+        variant_allele=pl.DataFrame([["A"] * m, ["G"] * m]),
+        sample_id=np.array(IDS[:n], object),
+    )
+    return with_view(ds, View(InMemory(counts, n), np.arange(m)))
+
+
+def test_a_new_format_takes_one_entry(tmp_path, run, request):
+    toy = Format("Toy", f"{__name__}:read_toy", (".toy",))
+    request.addfinalizer(lambda: (FORMATS.remove(toy), importlib.reload(convert_command)))
+    FORMATS.append(toy)
+    importlib.reload(convert_command)
+    (tmp_path / "c1.toy").write_text("0120\n1102\n")
+    (tmp_path / "c2.toy").write_text("2210\n0010\n")
+    run("convert", tmp_path / "c*", tmp_path / "all.bed")
+    assert bed_dosages(tmp_path / "all")[1:3].tolist() == [[1, 1, 0, 2], [2, 2, 1, 0]]
+    assert "4 samples and 2 variants" in run("grm", tmp_path / "c1", "--out", tmp_path / "k").stderr
+    assert "Toy (.toy)" in " ".join(run("convert", "--help").stdout.split())
+    run("grm", tmp_path / "absent", "--out", tmp_path / "none", fails="Toy (.toy)")
+    run("convert", tmp_path / "all", tmp_path / "out.toy", fails="cannot be written")
+
+
+ODD_VCF = """##fileformat=VCFv4.2
+##INFO=<ID=DR2,Number=A,Type=Float,Description="a, b">
+##INFO=<ID=AF,Number=A,Type=Float,Description="">
+##FORMAT=<ID=GT,Number=1,Type=String,Description="">
+##FORMAT=<ID=AD,Number=R,Type=Integer,Description="">
+##FORMAT=<ID=DS,Number=A,Type=Float,Description="">
+##FORMAT=<ID=HDS,Number=.,Type=Float,Description="">
+##FORMAT=<ID=GP,Number=G,Type=Float,Description="">
+#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT a b c d
+1 1 r1 A G . . AF=0.5;DR2=0.8 GT:AD:DS:HDS:GP 0|1:3,4:1.25e0:.25,1:0,.75,.25 1/1 ./1:.:. 0/0:.:5E-2
+1 2 . AT A . . . GT:GP:HDS:DS 1:0.25,0.75:0.75:0.75 0:1,0:0:0 0/1:.:.:nan .:.:.:.
+1 3 r3 A G,T . . DR2=0.5,0.2 GT:DS 0/2:0,1 1/2:1,1 0/0:0,0 0/1:1,0
+2 1 r4 A . . . . GT 0/0 0/0 0/0 ./.
+2 9 r5 C T . . DR2=1 DS:HDS:GP 2:1,1:0,0,1 0.5:0.5,0:0.5,0.5,0 . 1:0,1:0,1,0
+""".replace(" ", "\t")
+
+
+def test_a_vcf_is_the_same_with_and_without_its_other_fields(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_reader, "_BATCH_BYTES", 100)
+    (path := tmp_path / "v.vcf").write_text(ODD_VCF)
+    whole, text = daskh2.open_genotypes(path), ODD_VCF
+    for field in ("DS", "HDS", "GP", None):
+        path.write_bytes(text.replace("\n", "\r\n").rstrip().encode())
+        (scratch := tmp_path / str(field)).mkdir()
+        quick = daskh2.open_genotypes(path, every_field=False, scratch=scratch)
+        for name in (quick.keys() & whole.keys()) - {"call_genotype", "call_genotype_mask"}:
+            np.testing.assert_array_equal(quick[name], whole[name], err_msg=f"{field} {name}")
+        assert ("call_dosage" in quick) == bool(field) and "variant_imputation_quality" in quick
+        np.testing.assert_array_equal(analysed(quick), analysed(whole))
+        text = text.replace(f"ID={field},", "ID=unused,")
+        whole = with_imputed(whole.drop_vars(["call_dosage", f"call_{field}"], errors="ignore"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "error"),
+    [
+        ("\t1/1\t", "\t", "line 10: 12 columns, but the #CHROM line has 13"),
+        ("\t1/1\t", "\t1/1\t1/1\t", "line 10: 14 columns"),
+        ("\t1/1\t", "\t1/1/0\t", "line 10: sample 'b' has '1/1/0'"),
+        ("\t1/1\t", "\t1/2\t", "line 10: sample 'b' has '1/2'"),
+        ("\t0.5:", "\t0.5x:", "line 14: sample 'b'"),
+        ("\t0.5:", "\t3.5:", "a dosage of 3.5"),
+        ("2\t9", "2\tx", "line 14: 'x' in POS"),
+        ("#CHROM", "CHROM", "no #CHROM line"),
+    ],
+)
+def test_faults_in_a_vcf_are_named(tmp_path, run, old, new, error):
+    (tmp_path / "v.vcf").write_text(ODD_VCF.replace(old, new))
+    run("convert", tmp_path / "v.vcf", tmp_path / "out.bed", fails=error)
+
+
+def test_bgzf_cut_between_blocks_is_refused(tmp_path, run):
+    from cyvcf2 import VCF, Writer
+
+    (tmp_path / "v.vcf").write_text(ODD_VCF.replace("#CHROM", "##contig=<ID=1>\n#CHROM"))
+    writer = Writer(str(path := tmp_path / "z.vcf.gz"), records := VCF(tmp_path / "v.vcf"), "wz")
+    writer.write_record(next(records))
+    writer.close()
+    run("convert", path, tmp_path / "whole.bed")
+    path.write_bytes(path.read_bytes()[:-28])
+    run("convert", path, tmp_path / "cut.bed", fails="truncated")
+
+
+def test_no_variant_of_a_bgen_file_is_passed_over(tmp_path, run):
+    path = write_bgen(tmp_path / "b", CALLS)
+    shutil.move(f"{write_bgen(tmp_path / 'few', CALLS[:9])}.bgi", f"{path}.bgi")
+    run("convert", path, tmp_path / "out.bed", fails=".bgi index")
+    (tmp_path / "few.bgen").write_bytes((tmp_path / "few.bgen").read_bytes() * 2)  # as by cat
+    run("convert", tmp_path / "few.bgen", tmp_path / "out.bed", fails="last of its 9 variants")
 
 
 def test_pgen_keeps_phase_and_further_alleles(tmp_path):
@@ -201,10 +309,11 @@ def test_imputation_quality_is_the_files_score_or_else_computed(tmp_path):
 
 def test_dosages_are_exported_as_calls_where_they_are_near_one(tmp_path, run):
     source = write_pgen(tmp_path / "p", IMPUTED)
-    run("convert", source, tmp_path / "a.bed")
+    said = run("convert", source, tmp_path / "a.bed").stderr
     nearest = np.round(IMPUTED)
     expected = np.where(abs(IMPUTED - nearest) <= 0.1, nearest, np.nan)
     np.testing.assert_array_equal(bed_dosages(tmp_path / "a"), expected)
+    assert f"{np.sum(abs(IMPUTED - nearest) > 0.1):,} dosages were further" in said
     run("convert", source, tmp_path / "b.bed", "--hard-call-threshold", 0.5)
     np.testing.assert_array_equal(bed_dosages(tmp_path / "b"), nearest)
 

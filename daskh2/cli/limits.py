@@ -35,6 +35,6 @@ def _check(name: str, key: str, value: Any) -> None:
     for option in getattr(import_module(module), name).params if find_spec(module) else ():
         if option.name == key and isinstance(option.type, IntParamType | FloatParamType):
             try:  # as text, or 2.5 would pass for a whole number
-                option.type.convert(str(int(value) if value % 1 == 0 else value), None, None)
+                option.type(str(int(value) if value % 1 == 0 else value))
             except click.BadParameter as error:
                 raise InputError(f"{flag}: {error.message}") from None

@@ -41,7 +41,7 @@ _MISSING_AS_TYPED = [
     for letters in product(*({letter, letter.lower()} for letter in word))
 ]
 PIECE_BYTES = 16 << 20
-_ROOM_TO_WORK = 3
+_ROOM_TO_WORK = 2
 """Whoever reads a table goes on to make others of it."""
 
 Selection = Callable[[list[str]], Mapping[str, type[str] | type[float]]]
@@ -195,18 +195,19 @@ def parse_pieces(
         yield body, (line := layout.first_line)
         top, last = body[: body.index(b"\n") + 1], body
         for piece in pieces:
-            line += np.count_nonzero(np.frombuffer(last, np.uint8) == ord("\n"))
-            yield top + piece, int(line) - 1
+            line += int(np.count_nonzero(np.frombuffer(last, np.uint8) == ord("\n")))
+            yield top + piece, line - 1
             last = piece
 
-    parts, size = [], 0
+    parts: list[Table] = []
+    size = 0.0
     for part in streamed(lambda each: _parse_piece(layout, *each, chosen), numbered()):
         parts.append(
             replace(part, cells=part.cells[1:], lines=part.lines[1:])
             if parts and not part.has_header
             else part
         )
-        size += part.cells.estimated_size() + 16 * part.cells.dtypes.count(pl.String) * len(part)
+        size += part.cells.estimated_size() + 16 * part.cells.dtypes.count(pl.String()) * len(part)
         if len(parts) > 1:
             job = f"Reading {name}, which has over {part.lines.max(initial=0):,} lines,"
             require_memory(_ROOM_TO_WORK * size, job, "cut it to the rows or columns needed")

@@ -6,10 +6,10 @@ of every chunk. The library reads format 3, and arrays whose absent chunks stand
 
 import json
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -25,7 +25,8 @@ from daskh2.io.zarr2 import FORMAT_VERSION, OWN_GROUP
 
 
 class ChunkFile(NamedTuple):
-    path: str
+    name: str
+    """Within the store."""
     size: int
     modified: float
 
@@ -57,47 +58,45 @@ class StoredArray:
 
     def __getitem__(self, key: tuple[slice, ...]) -> NDArray[Any]:
         """The values in a range along each dimension."""
-        if self.layout is None:
+        try:
+            if self.layout is not None:
+                return self._assembled(key, self.layout)
             import zarr
 
-            with self._decoding():
-                return np.asarray(zarr.open_array(self.url, mode="r")[key]).astype(self.dtype)
-        spans = [range(*each.indices(size)) for each, size in zip(key, self.shape)]
-        values = np.empty([len(span) for span in spans], self.dtype)
-        for overlaps in product(*map(_overlaps, spans, self.chunks)):
-            index, inside, outside = (tuple(each[part] for each in overlaps) for part in range(3))
-            chunk = self._chunk(index, self.layout)[(*inside, ...)]
-            if chunk.shape == values.shape and chunk.flags.writeable:
-                return chunk
-            values[outside] = chunk
-        return values
-
-    def _chunk(self, index: tuple[int, ...], layout: dict[str, Any]) -> NDArray[Any]:
-        name = layout.get("dimension_separator", ".").join(map(str, index)) or "0"
-        files, path = fsspec.url_to_fs(f"{self.url}/{name}")
-        with self._decoding():
-            data, filters = files.cat_file(path), layout["filters"] or []
-            count = math.prod(self.chunks)
-            if layout["compressor"]:
-                size = None if filters else count * self.dtype.itemsize
-                data = decompressed(data, numcodecs.get_codec(layout["compressor"]), size)
-            for config in reversed(filters):
-                if config["id"] == "vlen-utf8" and np.frombuffer(data, "<u4", 1) != count:
-                    raise ValueError(_WRONG_SIZE)  # before room is made for as many as it claims
-                data = numcodecs.get_codec(config).decode(data)
-            values = data if self.dtype == object else np.frombuffer(data, self.dtype)
-            return values.reshape(self.chunks, order=layout["order"])
-
-    @contextmanager
-    def _decoding(self) -> Iterator[None]:
-        try:
-            yield
+            return np.asarray(zarr.open_array(self.url, mode="r")[key]).astype(
+                self.dtype, copy=False
+            )
         except FileNotFoundError as error:
             raise InputError(f"{self.url} cannot be read: No such file or directory.") from error
         except Exception as error:  # each codec has error classes of its own
             if isinstance(error, MemoryError) and self.dtype != object:  # text states its own size
                 raise
             raise InputError(f"{self.label} has a damaged chunk: {error}") from error
+
+    def _assembled(self, key: tuple[slice, ...], layout: dict[str, Any]) -> NDArray[Any]:
+        spans = [range(*each.indices(size)) for each, size in zip(key, self.shape)]
+        values = np.empty([len(span) for span in spans], self.dtype)
+        met = list(product(*map(_overlaps, spans, self.chunks)))
+        separator = layout.get("dimension_separator") or "."
+        names = [separator.join(str(along.number) for along in each) or "0" for each in met]
+        for overlaps, data in zip(met, _read(self.url, names)):
+            part = self._decoded(data, layout)[tuple(along.of_chunk for along in overlaps)]
+            if overlaps and part.shape == values.shape and part.flags.writeable:
+                return part
+            values[tuple(along.of_span for along in overlaps)] = part
+        return values
+
+    def _decoded(self, data: Any, layout: dict[str, Any]) -> NDArray[Any]:
+        count, filters = math.prod(self.chunks), layout["filters"] or []
+        if layout["compressor"]:
+            size = None if filters else count * self.dtype.itemsize
+            data = decompressed(data, numcodecs.get_codec(layout["compressor"]), size)
+        for config in reversed(filters):
+            if config["id"] == "vlen-utf8" and np.frombuffer(data, "<u4", 1) != count:
+                raise ValueError(_WRONG_SIZE)  # before room is made for as many as it claims
+            data = numcodecs.get_codec(config).decode(data)
+        values = data if self.dtype == object else np.frombuffer(data, self.dtype)
+        return values.reshape(self.chunks, order=layout["order"])
 
 
 @dataclass(frozen=True)
@@ -145,19 +144,43 @@ def read_metadata(name: str) -> Store:
     return store
 
 
-def list_files(url: str) -> tuple[dict[str, Chunks], dict[str, str]]:
-    """The chunks of each array, and the paths of the other files by their names in the store."""
-    files, root = fsspec.url_to_fs(url)
+def list_files(url: str) -> tuple[dict[str, Chunks], list[str]]:
+    """The chunks of each array, and the names of the other files."""
     chunks: dict[str, Chunks] = defaultdict(dict)
-    documents = {}
-    for path, details in files.find(root, detail=True).items():
-        if match := _CHUNK_NAME.fullmatch(name := path.removeprefix(f"{root}/")):
+    documents = []
+    for name, size, modified in _walk(url):
+        if match := _CHUNK_NAME.fullmatch(name):
             index = tuple(map(int, match[2].replace("/", ".").split(".")))
-            size = files.size(path) if details.get("islink") else details["size"]
-            chunks[match[1]][index] = ChunkFile(path, size, details.get("mtime", 0))
+            chunks[match[1]][index] = ChunkFile(name, size, modified)
         else:
-            documents[name] = path
+            documents.append(name)
     return chunks, documents
+
+
+def _walk(url: str, folder: str = "") -> Iterator[tuple[str, int, float]]:
+    """Each file's name, size and time. For a local store fsspec would take ten times as long."""
+    if "://" in url:
+        files, root = fsspec.url_to_fs(url)
+        for path, details in files.find(root, detail=True).items():
+            yield path.removeprefix(f"{root}/"), details["size"], 0
+        return
+    for entry in os.scandir(f"{url}/{folder}"):
+        if entry.is_dir():
+            yield from _walk(url, f"{folder}{entry.name}/")
+        else:
+            yield folder + entry.name, entry.stat().st_size, entry.stat().st_mtime
+
+
+def _read(url: str, names: list[str]) -> Iterator[bytes]:
+    """The content of files in a folder. Remote ones are fetched side by side."""
+    if "://" not in url:
+        yield from (Path(url, name).read_bytes() for name in names)
+        return
+    files, root = fsspec.url_to_fs(url)
+    for content in files.cat_ranges([f"{root}/{name}" for name in names], None, None):
+        if isinstance(content, Exception):
+            raise content
+        yield content
 
 
 def decompressed(data: bytes, codec: Any, size: int | None = None) -> Any:
@@ -174,10 +197,9 @@ def decompressed(data: bytes, codec: Any, size: int | None = None) -> Any:
 Description = tuple[dict[str, Any], dict[str, Any] | None, dict[str, StoredArray]]
 
 
-def _format_2(name: str, url: str, documents: dict[str, str]) -> Description:
-    wanted = {key: path for key, path in documents.items() if key.endswith((".zarray", ".zattrs"))}
-    texts = fsspec.url_to_fs(url)[0].cat_ranges([*wanted.values()], None, None, on_error="raise")
-    content = {key: {**json.loads(text)} for key, text in zip(wanted, texts)}
+def _format_2(name: str, url: str, documents: list[str]) -> Description:
+    wanted = [each for each in documents if each.endswith((".zarray", ".zattrs"))]
+    content = {each: {**json.loads(text)} for each, text in zip(wanted, _read(url, wanted))}
     arrays = {}
     for key in (each.removesuffix("/.zarray") for each in content if each.endswith("/.zarray")):
         layout, attributes = content[f"{key}/.zarray"], content.get(f"{key}/.zattrs", {})
@@ -197,7 +219,7 @@ def _format_2(name: str, url: str, documents: dict[str, str]) -> Description:
     return content.get(".zattrs", {}), notes, arrays
 
 
-def _format_3(name: str, url: str, _: dict[str, str]) -> Description:
+def _format_3(name: str, url: str, _: list[str]) -> Description:
     import zarr
 
     root: Any = zarr.open_group(url, mode="r")
@@ -211,11 +233,16 @@ def _format_3(name: str, url: str, _: dict[str, str]) -> Description:
     return dict(root.attrs), None, arrays
 
 
-def _overlaps(span: range, step: int) -> list[tuple[int, slice, slice]]:
-    """The chunks that a range meets: each one's index, the part of it, and the part of the range."""
-    found = []
-    for index in range(span.start // step, -(-span.stop // step)) if span else ():
-        start, stop = max(span.start, index * step), min(span.stop, (index + 1) * step)
-        inside = slice(start - index * step, stop - index * step)
-        found.append((index, inside, slice(start - span.start, stop - span.start)))
-    return found
+class _Overlap(NamedTuple):
+    """What a range shares with one chunk, along one dimension."""
+
+    number: int
+    of_chunk: slice
+    of_span: slice
+
+
+def _overlaps(span: range, step: int) -> Iterator[_Overlap]:
+    for start in range(span.start - span.start % step, span.stop, step) if span else ():
+        first, stop = max(span.start, start), min(span.stop, start + step)
+        parts = (slice(first - origin, stop - origin) for origin in (start, span.start))
+        yield _Overlap(start // step, *parts)

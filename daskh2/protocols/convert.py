@@ -25,10 +25,13 @@ from daskh2.messages import log
 from daskh2.protocols.cohort import MULTIALLELIC, Filters, filtered, survivors
 from daskh2.reductions.blocks import blocks, variant_bytes
 from daskh2.reductions.scheduling import compute, require_task_memory, task, workers
+from daskh2.runtime import require_memory
 
 HARD_CALL_THRESHOLD = 0.1
 
 _ENCODING_BYTES = 32 << 20
+_BYTES_PER_VARIANT = 160
+"""Of the descriptions, as they are read and as they are written."""
 
 
 def convert(
@@ -91,6 +94,9 @@ def write_genotypes(
     if _is_plink(out) or "call_genotype" not in ds:
         reasons = {MULTIALLELIC: dataset.multiallelic(ds)}
         ds = subset(ds, variants=survivors(dataset.source_of(ds), reasons, {}))
+    require_memory(
+        _BYTES_PER_VARIANT * ds.sizes["variants"], f"Writing {out}", "give fewer variants"
+    )
     if folder := _folder(out):
         require_disk(out, folder, ds.sizes["variants"] * ds.sizes["samples"] / 4)
     if _is_plink(out):
@@ -113,7 +119,7 @@ def write_genotypes(
 
 def _block_writes(ds: xr.Dataset, writer: BedWriter | StoreWriter, out: StrPath) -> list[Delayed]:
     n_variants, step = ds.sizes["variants"], writer.rows_per_block
-    _require_memory(3 * step * variant_bytes(ds), out)
+    _require_room(3 * step * variant_bytes(ds), out)
     groups = np.split(np.arange(n_variants), range(step, n_variants, step))
     return [task(writer.write, rows[0], block) for rows, block in zip(groups, blocks(ds, groups))]
 
@@ -121,14 +127,14 @@ def _block_writes(ds: xr.Dataset, writer: BedWriter | StoreWriter, out: StrPath)
 def _strip_writes(field: xr.DataArray, writer: StoreWriter, out: StrPath) -> list[Delayed]:
     step = writer.rows_per_block
     held = max(field.chunks[0]) if field.chunks else 0
-    _require_memory((held + 2 * step) * row_size(field), out)
+    _require_room((held + 2 * step) * row_size(field), out)
     chunks = (step, *(-1,) * (field.ndim - 1))
     array = field.data if field.chunks else da.from_array(field.values, chunks, name=False)
     strips = array.rechunk(chunks).to_delayed().ravel()
     return [task(writer.write_strip, field.name, step * i, strip) for i, strip in enumerate(strips)]
 
 
-def _require_memory(per_task: int, out: StrPath) -> None:
+def _require_room(per_task: int, out: StrPath) -> None:
     needed = workers() * (per_task + _ENCODING_BYTES)
     require_task_memory(0, needed, f"Writing {out}", "lower --threads")
 

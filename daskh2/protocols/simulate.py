@@ -22,6 +22,10 @@ from daskh2.protocols.cohort import Filters, load_cohort
 from daskh2.protocols.convert import convert
 from daskh2.reductions.population import FAMILY_SIZE, Population
 from daskh2.reductions.products import GenotypeMatrix
+from daskh2.runtime import require_memory
+
+_BYTES_PER_VARIANT, _BYTES_PER_SAMPLE = 180, 2500
+_TRUTH = ["sample_trait", "sample_genetic_value", "variant_effect"]
 
 
 def simulate(
@@ -90,6 +94,9 @@ def simulate(
         )
         pools = (sample_prevalence / prevalence, (1 - sample_prevalence) / (1 - prevalence))
         size = int(max(pools) * (samples + 8 * (samples / min(sample_prevalence, 0.5)) ** 0.5))
+    width = 8 * trait_options.get("traits", 1)
+    needed = (_BYTES_PER_VARIANT + width) * variants + (_BYTES_PER_SAMPLE + 4 * width) * size
+    require_memory(needed, f"Simulating {size:,} people at {variants:,} variants")
     population = Population(
         size=size,
         people=np.arange(size),
@@ -103,14 +110,12 @@ def simulate(
         sequenced=sequenced,
     )
     with quiet():
-        truth = simulate_traits(population.dataset(), seed=seed, **trait_options)
+        truth = simulate_traits(population.dataset(), seed=seed, **trait_options)[_TRUTH]
     people = population.people
     if sample_prevalence is not None:
         people = _ascertain(truth.sample_trait.values[:, 0] == 2, samples, sample_prevalence, seed)
     ds = replace(population, people=people, missing=missing).dataset()
-    ds = ds.assign(
-        truth[["sample_trait", "sample_genetic_value", "variant_effect"]].isel(samples=people)
-    )
+    ds = ds.assign(truth.isel(samples=people))
     if out is not None:
         write_simulation(ds, str(out))
     return ds
@@ -232,8 +237,8 @@ def write_simulation(ds: xr.Dataset, out: str) -> None:
     write_table(f"{prefix}.pheno", pheno, header=False, decimals=6)
     causal = ds.variant_effect.values.any(axis=1)
     effects = {
-        "variant_id": pl.Series(list(ds.variant_id.values[causal]), dtype=pl.String),
-        "effect_allele": pl.Series(list(ds.variant_allele.values[causal, 1]), dtype=pl.String),
+        "variant_id": dataset.given_ids(ds).filter(causal),
+        "effect_allele": dataset.alleles(ds).to_series(1).filter(causal),
     } | dict(zip(names, ds.variant_effect.values[causal].T))
     write_table(f"{prefix}.effects", pl.DataFrame(effects))
     log.info(f"Wrote {prefix}.pheno and {prefix}.effects.")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -20,7 +21,7 @@ FAMILY_SIZE = 4
 _BASES_PER_CM = 1e6
 _LD_SCALE_BASES = 250_000
 _SMALLEST_CHROMOSOME = 4 * STRETCH
-_ALLELE_PAIRS = np.array([list(pair) for pair in ("AG", "GA", "CT", "TC", "AC", "GT")], object)
+_ALLELE_PAIRS = pl.DataFrame([list("AGCTAG"), list("GATCCT")])
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,10 @@ class Population:
             source="the simulation",
             contig_id=[str(number + 1) for number in range(contig[-1] + 1)],
             variant_contig=contig.astype(np.int32),
-            variant_id=_names("rs", np.arange(self.n_variants)),
+            variant_id="rs" + pl.int_range(1, self.n_variants + 1, eager=True).cast(pl.String),
             variant_position=position,
             variant_cm=position / _BASES_PER_CM,
-            variant_allele=rng.choice(_ALLELE_PAIRS, self.n_variants),
+            variant_allele=_ALLELE_PAIRS[rng.choice(len(_ALLELE_PAIRS), self.n_variants)],
             sample_id=_names("I", self.people),
             sample_family_id=_names("F", founder),
             sample_paternal_id=np.where(child, _names("I", founder), "0"),

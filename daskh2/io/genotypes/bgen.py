@@ -48,7 +48,9 @@ def read_bgen(path: str) -> xr.Dataset:
     """Open a ``.bgen`` file. IDs come from the ``.sample`` file beside it, or else from itself."""
     with _opened(resolved := str(Path(path).resolve())) as reader:
         samples = _samples(path, reader)
-        rows = [(v.chrom, v.pos, v.rsid, v.varid, "\t".join(v.alleles)) for v in _variants(reader)]
+        rows = [
+            (v.chrom, v.pos, v.rsid, v.varid, "\t".join(v.alleles)) for v in _variants(path, reader)
+        ]
     if not rows:
         raise InputError(f"{path} has no variants.")
     columns = pl.DataFrame(rows, orient="row", schema=_COLUMNS)
@@ -64,7 +66,7 @@ def read_bgen(path: str) -> xr.Dataset:
     return with_view(ds, View(BgenFile(resolved, ds.sizes["samples"]), np.arange(len(rows))))
 
 
-def _variants(reader: Any) -> Iterator[Any]:
+def _variants(path: str, reader: Any) -> Iterator[Any]:
     """The library finds them by the ``.bgi`` index if there is one, even if it is out of date."""
     offset = reader.header.offset + 4
     for row in range(reader.header.nvariants):
@@ -72,6 +74,10 @@ def _variants(reader: Any) -> Iterator[Any]:
             raise ValueError("its .bgi index is that of another file; remove it")
         offset = variant.next_variant_offset
         yield variant
+    if offset != Path(path).stat().st_size:
+        raise ValueError(
+            f"it does not end with the last of its {reader.header.nvariants:,} variants"
+        )
 
 
 def _samples(path: str, reader: Any) -> dict[str, Any]:
@@ -100,7 +106,8 @@ def _opened(path: str) -> Iterator[Any]:
         yield _reader(path, Path(path).stat().st_mtime_ns)
     except InputError:
         raise
-    except (ValueError, IndexError, RuntimeError, sqlite3.Error) as error:
+    except (ValueError, IndexError, RuntimeError, MemoryError, sqlite3.Error) as error:
+        # A damaged record can claim any size, and so exhaust the memory.
         raise InputError(f"{path} is not a readable BGEN file: {error}") from error
 
 

@@ -151,7 +151,9 @@ def pvar_variables(table: Table) -> dict[str, Any]:
     variables = dataset.contigs(chromosome) | {
         "variant_id": name,
         "variant_position": plink.positions(table, table.require("POS")),
-        "variant_allele": dataset.allele_table((first + "," + others).str.split(",")),
+        "variant_allele": dataset.allele_table(
+            (first + "," + others.replace(".", "")).str.split(",")
+        ),
     }
     if table.find("CM"):
         variables["variant_cm"] = np.nan_to_num(table.numbers(table.require("CM")))

@@ -36,7 +36,7 @@ class BedWriter:
             dosages, block = block, hard_calls(block, self.tolerance)
             words = block.view(np.uint64)
             missing = np.bitwise_count(words & ~(words >> np.uint64(1)) & packed.LOW_BITS).sum()
-            uncertain = int(missing) - np.count_nonzero(np.isnan(dosages))
+            uncertain = int(missing) - int(np.count_nonzero(np.isnan(dosages)))
         rows = block[:, : -(-self.n_samples // 4)].copy()
         rows[:, -1] &= 0xFF >> 2 * (-self.n_samples % 4)  # PLINK pads with zeros
         with self.path.open("r+b") as file:

@@ -128,7 +128,7 @@ def _packed_copy(store: Store, notes: dict[str, Any]) -> View | None:
     if absent := {CALLS, PACKED_COPY} - store.arrays.keys():
         raise InputError(f"{store.name} is damaged: {min(absent)} is absent. Write it again.")
     copy, chunks = store.arrays[PACKED_COPY], store.chunks[PACKED_COPY].values()
-    cut = (Path(chunk.path).name for chunk in chunks if chunk.size != math.prod(copy.chunks))
+    cut = (Path(chunk.name).name for chunk in chunks if chunk.size != math.prod(copy.chunks))
     if damaged := next(cut, None) or _altered(store, PACKED_COPY, notes):
         raise InputError(f"{copy.label} has a damaged chunk, {damaged}. Write it again.")
     (n_variants, n_samples, _), (rows, width) = store.arrays[CALLS].shape, copy.chunks
@@ -143,7 +143,9 @@ def _altered(store: Store, name: str, notes: dict[str, Any]) -> str | None:
     if "://" in store.url:
         return None
     finished = Path(store.url, OWN_GROUP, ".zattrs").stat().st_mtime
-    for path in (Path(it.path) for it in store.chunks[name].values() if it.modified >= finished):
+    for path in (
+        Path(store.url, it.name) for it in store.chunks[name].values() if it.modified >= finished
+    ):
         expected = notes.get("checksums", {}).get(f"{path.parent.name}/{path.name}")
         if expected is not None and crc32(path.read_bytes()) != expected:
             return path.name

@@ -91,7 +91,7 @@ def _digits(text: Text, at: int, value: float) -> tuple[float, int]:
 
 
 @kernel(inline="always")
-def _is_digit(byte: int) -> bool:
+def _is_digit(byte: int) -> np.bool_:
     return np.uint8(byte - _ZERO) < 10
 
 

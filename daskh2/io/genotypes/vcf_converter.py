@@ -1,5 +1,7 @@
 """The process in which bio2zarr parses VCF. It starts afresh each time, so it imports little."""
 
+import io
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
@@ -24,7 +26,11 @@ def convert(scratch: str, workers: str, memory: str, *paths: str) -> None:
     parsed = vcf.explode(columns, parts, worker_processes=processes, compressor=quick)
     if not (parsed.num_records and parsed.num_samples):
         raise InputError("it has no variants, or no samples")
-    vcf.encode(columns, store, worker_processes=processes, max_memory=int(memory))
+    # So is the store, and compressing it hard would take longer than all the rest.
+    vcf.mkschema(columns, planned := io.StringIO())
+    schema = Path(scratch, "schema")
+    schema.write_text(re.sub(r'"clevel": \d', '"clevel": 1', planned.getvalue()))
+    vcf.encode(columns, store, schema, worker_processes=processes, max_memory=int(memory))
 
 
 def _parts(path: str, stem: str) -> list[Path]:

@@ -22,6 +22,7 @@ from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.store import open_store
 from daskh2.io.variants import ALLELES, LOCUS
 from daskh2.io.zarr2 import COMPACT, ArrayWriter, new_store, write_array
+from daskh2.io.zarr_reader import decompressed
 
 VERSION = 1
 CHUNK = 1 << 19
@@ -49,7 +50,7 @@ class StoredValues:
     def chunk(self, index: int) -> NDArray[np.int16]:
         files, path = fsspec.url_to_fs(f"{self.url}/correlation/{index}")
         try:
-            data = COMPACT.decode(files.cat_file(path))
+            data = decompressed(files.cat_file(path), COMPACT, 2 * self.chunk_length)
             return np.frombuffer(data, "<i2").reshape(int(self.chunk_length))
         except (OSError, RuntimeError, ValueError) as error:
             raise InputError(
