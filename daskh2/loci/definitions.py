@@ -92,7 +92,8 @@ def flanked(source: VariantList, rows: Index, bases: float, most: int) -> Index:
     edges = source.chromosome_edges
     after = np.searchsorted(edges, rows[0], "right")
     first, last = max(edges[after - 1], rows[0] - most), min(edges[after], rows[-1] + 1 + most)
-    reach = source["position"][rows[[0, -1]]] + [-bases, bases + 0.5]
+    bases = int(min(bases, 1e15))  # to search for a float would convert the whole chromosome
+    reach = source["position"][rows[[0, -1]]] + [-bases, bases + 1]
     return np.arange(*first + np.searchsorted(source["position"][first:last], reach))
 
 

@@ -92,6 +92,8 @@ def _locus_ld(inputs: Inputs, path: Path) -> None:
 
 def _genes(inputs: Inputs, folder: Path) -> None:
     """Sets of 30 variants, weights on the same, and 250 cis statistics around one strong eQTL."""
+    from daskh2.loci.tasks import LD, Locus, run_loci
+
     rng, source = np.random.default_rng(2), daskh2.open_ld(inputs["bed"])
     middles, variants = np.arange(125, len(source) - 125, 65), source.table(*DESCRIBED)
 
@@ -105,8 +107,9 @@ def _genes(inputs: Inputs, folder: Path) -> None:
     sets[:, :2].write_csv(folder / "sets", separator="\t", include_header=False)
     sets.with_columns(weight=rng.normal(size=len(sets))).write_csv(folder / "weights")
     z = rng.standard_normal((len(middles), 250))
-    for own, j in zip(z, middles):
-        own[95:155] += (6 + rng.exponential(6)) * source.matrix(np.arange(j - 30, j + 30))[30]
+    loci = [Locus.of(source, np.arange(j - 30, j + 30)) for j in middles]
+    tags = run_loci(loci, np.take, lambda at: (LD(source, at.rows), 30, 0), "Simulating eQTLs")
+    z[:, 95:155] += (6 + rng.exponential(6, (len(z), 1))) * tags
     around(125).with_columns(Z=z.ravel().round(3), N=N_EQTL).write_csv(folder / "eqtl")
 
 

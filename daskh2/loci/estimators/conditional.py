@@ -47,6 +47,8 @@ class Conditioning:
     """Whether to give multiple regression's results, for which LD must be that of the GWAS."""
     columns: dict[int, Column] = field(default_factory=dict)
     barred: set[int] = field(default_factory=set)
+    among: Array = field(default_factory=lambda: np.empty((0, 0)))
+    """C_SS."""
 
     def __post_init__(self) -> None:
         self._solve()
@@ -58,6 +60,8 @@ class Conditioning:
         self.columns[variant] = Column(
             column.first, column.values * np.sqrt(np.minimum(sizes, 1 / sizes))
         )
+        self.among = np.pad(self.among, (0, 1))
+        self.among[-1] = self.among[:, -1] = self.columns[variant].at(np.array(list(self.columns)))
         try:
             self._solve()
             inflation = self.inverse.diagonal()
@@ -111,12 +115,12 @@ class Conditioning:
 
     def _solve(self) -> None:
         self.selected = np.array(list(self.columns), np.intp)
-        among = np.array([column.at(self.selected) for column in self.columns.values()])
-        self.among = among.reshape(len(self.selected), len(self.selected))
         self.inverse = np.linalg.inv(self.among)
         self.effects = self.inverse @ self.scores[self.selected]
 
     def _remove(self, variant: int) -> None:
+        kept = self.selected != variant
+        self.among = self.among[kept][:, kept]
         del self.columns[variant]
         self._solve()
 

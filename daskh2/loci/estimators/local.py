@@ -21,7 +21,14 @@ def quadratic_forms(ld: Array, r: Array, most: int, least: float) -> tuple[int, 
         values, vectors = np.linalg.eigh(ld)
         values, vectors = values[-most:], vectors[:, -most:]
     else:
-        values, vectors, converged = leading_eigenpairs(ld.__matmul__, len(ld), most, 1e-3, least)
+        single = ld.astype(np.float32)  # products are as slow as the matrix is to read
+        values, vectors, converged = leading_eigenpairs(
+            lambda block: (single @ block.astype(np.float32)).astype(float),
+            len(ld),
+            most,
+            1e-3,
+            least,
+        )
         if not converged.all():
             raise InputError("the eigenvectors of LD did not converge")
     kept = values > least
