@@ -69,7 +69,7 @@ def test_pieces_change_nothing(tmp_path, monkeypatch, form, header):
 
     whole = read(text)
     for size in (300, 2000):
-        monkeypatch.setattr("daskh2.io.tables._PIECE_BYTES", size)
+        monkeypatch.setattr("daskh2.io.tables.PIECE_BYTES", size)
         assert read(text) == whole
         with pytest.raises(InputError, match=f"line {whole[0][-1] + 1}: 1 columns"):
             read(text + "short\n")
