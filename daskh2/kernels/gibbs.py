@@ -9,16 +9,15 @@ The first class has no effect. Only a change of effect costs a pass over a row o
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from daskh2.band import INT16_UNIT, Rows, Stops
 from daskh2.jit import kernel
 from daskh2.kernels import standardised
-from daskh2.kernels.vectors import Vectors, intrinsic
+from daskh2.kernels.vectors import prefetch
 
 Vector = NDArray[np.float64]
 Singles = NDArray[np.float32]
@@ -77,14 +76,11 @@ def sweep_summary(
         later = min(j + _AHEAD, len(effects) - 1)
         if (effects[later] != 0) | (state.uniforms[later] < likely):
             for place in range(offsets[later], offsets[later + 1], 32):
-                _prefetch(values, place)
+                prefetch(values, place)
         change, used = _step(state, mixture, averaging, j, marginal[j] - others[j], n[j], used)
         if change:
-            factor, start, offset = (
-                np.float32(change * scale),
-                np.uint64(starts[j]),
-                np.uint64(offsets[j]),
-            )
+            factor = np.float32(change * scale)
+            start, offset = np.uint64(starts[j]), np.uint64(offsets[j])
             for k in range(np.uint64(offsets[j + 1] - offsets[j])):
                 others[start + k] += factor * np.float32(values[offset + k])
     variance = 0.0
@@ -216,12 +212,3 @@ def _draw(
 def _class(half: float, ratio: float, shift: float) -> tuple[float, float]:
     rest = 1 / (1 + ratio)
     return ratio * rest, math.sqrt(rest) * math.exp(half * ratio * rest - shift)
-
-
-@intrinsic
-def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        v = Vectors(context, builder, signature, args)
-        v.prefetch(v.at(v.args[0].data, v.args[1]))
-
-    return numba.void(array, index), emit

@@ -32,14 +32,16 @@ _FEW_CALLS = 50
 _CLOSE_TAG, _TAG_NOISE, _DECISIVE = 0.7, 0.05, 10
 
 
-def weighted_dosages(ds: xr.Dataset, frequency: Vector, parts: Sequence[Sets]) -> Matrix:
+def weighted_dosages(
+    ds: xr.Dataset, frequency: Vector, parts: Sequence[Sets], held: float
+) -> Matrix:
     """Samples by all the sets, in one pass.
 
     A missing call counts as the mean of the others or, if they are few, as twice any ``frequency``.
     """
     columns = sum(weights.width for _, weights, _ in parts)
     # The weights as read and as matched stand in for the dense ones that the plan counts.
-    held = 16 * (sum(len(rows) * each.width for rows, each, _ in parts) - columns * len(frequency))
+    held += 16 * (sum(len(rows) * each.width for rows, each, _ in parts) - columns * len(frequency))
     matrix = GenotypeMatrix(ds, 2 * frequency, columns=columns, held=held)
     pieces = [[_within(group, *part) for part in parts] for group in matrix.groups]
     return compute([fold(np.add, matrix.tasks(_weighted, each=pieces))], "Scoring")[0]

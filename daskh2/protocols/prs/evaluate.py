@@ -1,6 +1,7 @@
 """How well scores predict traits."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Unpack
 
 import numpy as np
@@ -23,6 +24,7 @@ from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_trait
 from daskh2.io.traits.sample_data import SampleData, join_table
 from daskh2.protocols.prs.records import Accuracy, ScoreResults
 from daskh2.provenance import recorded
+from daskh2.threads import in_threads
 
 
 @recorded
@@ -73,19 +75,12 @@ def accuracies(
 ) -> Iterator[Accuracy]:
     """For each trait, of scores that have a value, or NaN, for each of its cohort."""
     for trait in traits:
-        whole = None if trait.problem else _baseline(trait)
-        for name, column in scores.items():
-            own, baseline = trait, whole
-            if whole and np.isnan(column[trait.rows]).any():
-                (own,) = checked([trait.without(np.isnan(column), f"no value for {name}")])
-                baseline = None if own.problem else _baseline(own)
-            if baseline:
-                yield _accuracy(name, column[own.rows], own, baseline, prevalence)
-            else:
-                flags = [f"{own.name} was not analysed: {own.problem}."]
-                yield Accuracy(
-                    score=name, trait=own.name, n=0, flags=flags, dropped_samples=own.dropped
-                )
+        baseline = None if trait.problem else _baseline(trait)
+        judge = partial(_accuracy, trait, baseline, prevalence)
+        each = 1 if baseline is None else 4 * baseline.design.nbytes
+        yield from in_threads(
+            judge, list(scores.items()), each, 8 * len(trait.column) * len(scores)
+        )
 
 
 def _baseline(trait: Trait) -> Baseline:
@@ -94,8 +89,19 @@ def _baseline(trait: Trait) -> Baseline:
 
 
 def _accuracy(
-    name: str, values: Array, trait: Trait, baseline: Baseline, prevalence: float | None
+    trait: Trait, baseline: Baseline | None, prevalence: float | None, score: tuple[str, Array]
 ) -> Accuracy:
+    """Scores without gaps share the trait's ``baseline``."""
+    name, column = score
+    if baseline and np.isnan(column[trait.rows]).any():
+        (trait,) = checked([trait.without(np.isnan(column), f"no value for {name}")])
+        baseline = None if trait.problem else _baseline(trait)
+    if baseline is None:
+        flags = [f"{trait.name} was not analysed: {trait.problem}."]
+        return Accuracy(
+            score=name, trait=trait.name, n=0, flags=flags, dropped_samples=trait.dropped
+        )
+    values = column[trait.rows]
     r = baseline.correlation(values)
     record = Accuracy(
         score=name,

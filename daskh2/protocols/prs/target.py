@@ -22,8 +22,12 @@ from daskh2.protocols.cohort import sample_filters
 from daskh2.protocols.prs.records import Score
 from daskh2.protocols.variant_table import variant_table
 from daskh2.reductions.scores import weighted_dosages
+from daskh2.runtime import require_memory
 
 LEAST_OVERLAP = 0.5
+
+_VARIANT_BYTES = 220
+"""The names of a variant in one table, with the work of matching it."""
 
 
 @dataclass(frozen=True)
@@ -74,12 +78,14 @@ class Target:
         self, sets: Sequence[Weights], least_overlap: float = LEAST_OVERLAP
     ) -> tuple[Array, list[Score]]:
         """Samples by scores: the sum of weight times copies of the effect allele."""
+        held = _VARIANT_BYTES * (len(self.variants) + sum(len(each.variants) for each in sets))
+        require_memory(held, f"Matching the weights to the variants of {self.name}")
         matches = [self.match(each.variants, each.source) for each in sets]
         wanted = np.zeros(len(self.variants), bool)
         for match in matches:
             wanted[match.reference_rows] = True
         places, frequency = np.cumsum(wanted) - 1, np.full(wanted.sum(), np.nan)
-        parts, records = [], []
+        parts, records = [], list[Score]()
         for weights, match in zip(sets, matches):
             at, values = places[match.reference_rows], take(weights.values, match.rows)
             parts.append((at, values, match.swapped))
@@ -87,7 +93,7 @@ class Target:
             if has(weights.variants, "frequency"):
                 given = abs(match.swapped - weights.variants["frequency"].to_numpy()[match.rows])
                 frequency[at] = np.where(np.isnan(frequency[at]), given, frequency[at])
-        scores = weighted_dosages(subset(self.ds, variants=wanted), frequency, parts)
+        scores = weighted_dosages(subset(self.ds, variants=wanted), frequency, parts, held)
         for record, column in zip(records, scores.T):
             record.mean, record.sd = float(column.mean()), float(column.std())
         return scores, records
