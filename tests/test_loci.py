@@ -109,6 +109,20 @@ def test_what_cannot_fit_or_would_replace_an_input_is_refused(tmp_path):
         daskh2.cojo(path, COHORT)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "Susie"}, "--method is susie or abf"),
+        ({"max_causal": 0}, "--max-causal"),
+        ({"block_kb": 0}, "--block-kb"),
+        ({"n": [900, 900]}, "--n needs a value"),
+    ],
+)
+def test_impossible_options_are_refused(options, message):
+    with pytest.raises(daskh2.InputError, match=message):
+        daskh2.finemap(Y1, COHORT, **options)
+
+
 def test_the_whitener_inverts_ld_even_if_cut_off():
     ld = np.corrcoef(genotypes()[:150])
     root = whitener(ld, 0.1)

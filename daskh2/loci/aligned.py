@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
 from daskh2.estimators.block_regression import Array
-from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.alleles import align
-from daskh2.io.summary.sumstats import Reading, Sumstats, read_sumstats
-from daskh2.io.variants import ALLELES, LOCUS, has
+from daskh2.io.summary.sumstats import Reading, Sumstats
+from daskh2.io.variants import LOCUS, has
 from daskh2.keywords import check_keywords, split_keywords
 from daskh2.loci.estimators.agreement import disagreements
+from daskh2.loci.studies import DESCRIBED, Paths, read_studies
 from daskh2.loci.tasks import LD, PANEL_VARIANT_BYTES, Failure, Locus, run_loci
 from daskh2.messages import log
 from daskh2.protocols.cohort import Filters
@@ -27,10 +27,8 @@ from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource
 from daskh2.runtime import require_memory
 
-Paths = StrPath | Sequence[StrPath]
 Variants = Literal["agreeing", "shared", "panel"]
 
-DESCRIBED = ("variant_id", *LOCUS, *ALLELES)
 FLIPPED, OUTLYING = "sign disagrees with LD", "Z disagrees with LD"
 
 _NUMBERS = ("z", "se", "n", "frequency")
@@ -51,7 +49,7 @@ class Aligned:
 
     source: LDSource
     studies: list[Sumstats]
-    """Their paths, traits, flags and kinds of sample size; their variants are in ``columns``."""
+    """Their paths, traits and kinds of sample size; their variants are in ``columns``."""
     columns: dict[str, Array]
     """``z``, ``se``, ``n`` and ``frequency`` as studies by variants; NaN if absent."""
     disagreeing: list[dict[str, Any]] = field(default_factory=list)
@@ -158,7 +156,6 @@ def load_aligned(
 
     ``variants`` keeps all of the panel's, those that the files share, or just those that agree with LD.
     For ``ld_check`` and ``mend_signs`` see `Aligned.checked`.
-    ``n``, ``cases`` and ``controls`` may be lists, with a value or None for each file.
     """
     reading, filters = split_inputs(inputs)
     studies = read_studies(sumstats, require_n, reading)
@@ -169,24 +166,6 @@ def split_inputs(inputs: Inputs) -> tuple[Any, Any]:
     """The keywords for `read_sumstats`, and those for `open_ld`."""
     check_keywords(inputs, Inputs)
     return split_keywords(inputs, Reading)
-
-
-def read_studies(sumstats: Paths, require_n: bool, reading: dict[str, Any]) -> list[Sumstats]:
-    """Files whose Z scores have signs. An option that is a list has a value for each file."""
-    paths = path_list(sumstats)
-    if not paths:
-        raise InputError("Give at least one file of summary statistics.")
-    several = {name: value for name, value in reading.items() if isinstance(value, list | tuple)}
-    for name, values in several.items():
-        if len(values) != len(paths):
-            raise InputError(f"--{name} has {len(values)} values for {len(paths)} files.")
-    studies = []
-    for index, path in enumerate(paths):
-        own = reading | {name: values[index] for name, values in several.items()}
-        studies.append(read_sumstats(path, require_n=require_n, **own))
-        if not studies[-1].signed:
-            raise InputError(f"{path} needs alleles and signed effects to be set against LD.")
-    return studies
 
 
 def lay_over(
@@ -204,14 +183,13 @@ def lay_over(
     )
     reference = source.table(*DESCRIBED, "frequency")
     columns = {name: np.full((len(studies), len(source)), np.nan) for name in _NUMBERS}
-    described = []
     for index, study in enumerate(studies):
         study = _align(study, reference)
         study.log_counts()
         rows = study.variants["row"].to_numpy()
         for name in columns.keys() & study.variants.columns:
             columns[name][index, rows] = study.variants[name].cast(pl.Float64).to_numpy()
-        described.append(replace(study, variants=study.variants.clear()))
+    described = [replace(study, variants=study.variants.clear()) for study in studies]
     aligned = Aligned(source, described, columns)
     if variants != "panel":
         aligned = aligned.shared()

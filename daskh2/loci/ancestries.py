@@ -9,7 +9,7 @@ from daskh2.errors import InputError
 from daskh2.io.sources import Index
 from daskh2.io.summary.alleles import match_variants
 from daskh2.io.variants import genome_order
-from daskh2.loci.aligned import DESCRIBED
+from daskh2.loci.studies import DESCRIBED
 from daskh2.protocols.ld.ld_source import LDSource, VariantList
 
 

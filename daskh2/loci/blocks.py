@@ -9,7 +9,6 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
@@ -75,8 +74,6 @@ def block_loci(
     source: VariantList, kb: float, most: int, panels: Panels = ()
 ) -> tuple[list[Locus], Array]:
     """Blocks that cover the variants, and the sum of r2 that crosses the start of each."""
-    if not (kb > 0 and most >= 1):
-        raise InputError(f"A block needs room, not {kb:g} kb and {most} variants.")
     position, spans = source["position"], list(pairwise(source.chromosome_edges))
     whole = all(b - a <= most and position[b - 1] - position[a] <= 1000 * kb for a, b in spans)
     if not panels and isinstance(source, LDSource):

@@ -14,13 +14,14 @@ from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.sumstats import Sumstats
 from daskh2.io.variants import has, read_ids
-from daskh2.loci.aligned import DESCRIBED, Aligned, Inputs, lay_over, read_studies, split_inputs
+from daskh2.loci.aligned import Aligned, Inputs, lay_over, split_inputs
 from daskh2.loci.definitions import flanked, rows_of_ids
-from daskh2.loci.effects import SIGNIFICANT, p_values, scale_of, trait_variances, z_at
+from daskh2.loci.effects import scale_of, trait_variances
 from daskh2.loci.estimators.agreement import panel_noise
 from daskh2.loci.estimators.conditional import Column, Conditioning
 from daskh2.loci.estimators.susie import standardised
 from daskh2.loci.findings import Findings, Record, analysis
+from daskh2.loci.studies import DESCRIBED, SIGNIFICANT, p_values, read_studies, z_at
 from daskh2.messages import log, progress
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource, Window
@@ -89,8 +90,6 @@ def cojo(
     A record for each selected variant. In ``variants``, the ``joint_`` columns hold each variant's
     effect given the selected variants, but for itself.
     """
-    if not 0 < collinear < 1:
-        raise InputError(f"--collinear must be between 0 and 1, not {collinear}.")
     threshold, reach = z_at(p_threshold), max(1000 * Window(window_kb).size - 1, 0)
     reading, filters = split_inputs(inputs)
     (study,) = read_studies([sumstats], True, reading)

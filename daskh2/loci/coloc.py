@@ -23,6 +23,7 @@ from daskh2.loci.findings import LocusRecord, Record, analysis, saved
 from daskh2.loci.mapping import Mapper
 from daskh2.loci.tasks import Failure, Locus
 from daskh2.messages import log
+from daskh2.protocols.summary.gwas_traits import per_trait
 from daskh2.results import Results
 
 HYPOTHESES = ("neither", "first", "second", "distinct", "shared")
@@ -93,13 +94,11 @@ def coloc(
     prior_sd, exact_ld, ld_check
         See `finemap`. ``prior_sd`` may have a value for each trait.
     """
-    if method not in ("abf", "susie"):
-        raise InputError(f"--method is abf or susie, not '{method}'.")
-    if not (min(p1, p2, p12) > 0 and p1 + p2 + p12 < 1):
-        raise InputError("--p1, --p2 and --p12 must be above 0, and add up to less than 1.")
+    if p1 + p2 + p12 >= 1:
+        raise InputError("--p1, --p2 and --p12 must add up to less than 1.")
     where, inputs = split_keywords(options, LocusOptions)
     both = load_aligned([first, second], panel, ld_check=ld_check, mend_signs=True, **inputs)
-    settings, sds = Settings(), _for_both(prior_sd)
+    settings, sds = Settings(), per_trait("prior_sd", prior_sd, 2)
     mappers = [Mapper.of([both.only(i)], settings, exact_ld, sds[i]) for i in range(2)]
     loci = mappers[0].loci(where)
     fitted = _fitted(mappers, loci, are_blocks(where)) if method == "susie" else {}
@@ -136,7 +135,9 @@ def pleiotropy(
     """
     both = load_aligned([first, second], panel, ld_check=ld_check, mend_signs=True, **inputs)
     loci, _ = block_loci(both.source, block_kb, block_variants)
-    one, other = (single_factors(both, i, sd) for i, sd in enumerate(_for_both(prior_sd)))
+    one, other = (
+        single_factors(both, i, sd) for i, sd in enumerate(per_trait("prior_sd", prior_sd, 2))
+    )
     ways = bayes.placements(np.array([len(at.rows) for at in loci]))
     sums = np.array([bayes.hypotheses(one[at.rows], other[at.rows]) for at in loci])
     shares = bayes.mixture(sums - ways)
@@ -150,13 +151,6 @@ def pleiotropy(
     return saved(
         [*records, Pleiotropy(n_blocks=len(loci), **fitted, z_correlation=_overlap(both))], out
     )
-
-
-def _for_both(value: float | list[float | None] | None) -> list[float | None]:
-    values = list(value) if isinstance(value, list | tuple) else [value, value]
-    if len(values) != 2:
-        raise InputError(f"--prior-sd has {len(values)} values for 2 files.")
-    return values
 
 
 def _fitted(

@@ -1,6 +1,5 @@
 """Per-allele effects and single-variant Bayes factors, whichever columns a GWAS file had."""
 
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +8,6 @@ from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array
 from daskh2.loci.aligned import Aligned
 from daskh2.loci.estimators.bayes import log_bayes_factors
-
-SIGNIFICANT = 5e-8
 
 QUANTITATIVE_SD, LOG_ODDS_SD = 0.15, 0.2
 """The prior standard deviations of an effect: in those of the trait, and on the log odds."""
@@ -57,17 +54,3 @@ def single_factors(aligned: Aligned, study: int, prior_sd: float | None = None) 
         variances = trait_variances(z, se, aligned["n"][study], heterozygosity)
         prior_sd = QUANTITATIVE_SD * np.sqrt(np.nanmedian(variances))
     return np.nan_to_num(log_bayes_factors(z**2, (prior_sd / se) ** 2))
-
-
-def z_at(p: float) -> float:
-    """The Z score with this two-sided P value."""
-    if not 0 < p <= 1:
-        raise InputError(f"A threshold of P must be above 0 and at most 1, not {p}.")
-    return -NormalDist().inv_cdf(p / 2)
-
-
-def p_values(z: Array) -> Array:
-    """Two-sided. They are 0 beyond a Z of 38."""
-    from scipy.special import ndtr
-
-    return 2 * ndtr(-np.abs(z))

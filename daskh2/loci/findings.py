@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar, get_args, get_origin
 
 import polars as pl
 
+from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath, check_distinct, check_writable
 from daskh2.io.table_writer import write_table
 from daskh2.provenance import recorded
@@ -60,11 +61,17 @@ def saved(records: Iterable[R], out: StrPath | None) -> Results[R]:
 
 
 def analysis(function: Callable[P, T]) -> Callable[P, T]:
-    """As `recorded`, for a function whose ``out`` is checked before the work."""
+    """As `recorded`, for a function whose ``out`` and choices of words are checked before the work."""
+    parameters = inspect.signature(function).parameters
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        given: dict[str, Any] = dict(zip(inspect.signature(function).parameters, args)) | kwargs
+        given: dict[str, Any] = dict(zip(parameters, args)) | kwargs
+        for name in given.keys() & parameters.keys():
+            kind = parameters[name].annotation
+            if get_origin(kind) is Literal and given[name] not in get_args(kind):
+                flag, words = name.replace("_", "-"), " or ".join(filter(None, get_args(kind)))
+                raise InputError(f"--{flag} is {words}, not '{given[name]}'.")
         if out := given.pop("out", None):
             check_writable(out)
             check_distinct({"--out": out}, given.values())

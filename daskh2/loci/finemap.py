@@ -16,13 +16,13 @@ from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.variants import has
 from daskh2.keywords import split_keywords
-from daskh2.loci.aligned import DESCRIBED, Aligned, Paths, lay_over, read_studies, split_inputs
+from daskh2.loci.aligned import Aligned, lay_over, split_inputs
 from daskh2.loci.definitions import LocusInputs, LocusOptions, are_blocks
-from daskh2.loci.effects import SIGNIFICANT
 from daskh2.loci.estimators.susie import Fit, Settings
 from daskh2.loci.findings import Findings, LocusRecord, analysis
 from daskh2.loci.mapping import Mapper
 from daskh2.loci.priors import AnnotationEnrichment, given_log_weights, learn_weights
+from daskh2.loci.studies import DESCRIBED, SIGNIFICANT, Paths, read_studies
 from daskh2.loci.tasks import Failure, Locus
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_matrices import open_ld
@@ -101,8 +101,6 @@ def finemap(
     A record for each locus with a signal or a problem, then for each annotation. ``variants`` is
     the table of ``variant_id``, ``pip``, ``credible_set`` and more.
     """
-    if method not in ("susie", "abf"):
-        raise InputError(f"--method is susie or abf, not '{method}'.")
     where, rest = split_keywords(options, LocusOptions)
     annotating, rest = split_keywords(rest, AnnotationOptions)
     panels = _panels(panel, len(path_list(sumstats)))

@@ -119,8 +119,6 @@ def gene_test(
     """
     if (pheno is None) == (sumstats is None):
         raise InputError("Give either --pheno or --sumstats.")
-    if not weight_shape > 0:
-        raise InputError(f"--weight-shape must be above 0, not {weight_shape}.")
     if sets is not None and gene_coordinates is None:
         genes = _Genes(str(sets), _read_sets(sets), weight_shape)
     elif gene_coordinates is not None and sets is None:

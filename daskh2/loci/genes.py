@@ -11,8 +11,8 @@ from daskh2.estimators.block_regression import Array
 from daskh2.io.summary.alleles import match_variants
 from daskh2.io.summary.sumstats import tally
 from daskh2.io.variants import ALLELES, LOCUS, has
-from daskh2.loci.aligned import DESCRIBED
 from daskh2.loci.findings import Record
+from daskh2.loci.studies import DESCRIBED
 from daskh2.loci.tasks import Locus
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_source import LDSource

@@ -8,13 +8,13 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from daskh2.errors import InputError
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
-from daskh2.loci.aligned import DESCRIBED, Inputs, load_aligned
+from daskh2.loci.aligned import Inputs, load_aligned
 from daskh2.loci.definitions import flanked
 from daskh2.loci.estimators.imputation import RIDGE, impute_z
 from daskh2.loci.findings import Findings, LocusRecord, Record, analysis
+from daskh2.loci.studies import DESCRIBED
 from daskh2.loci.tasks import LD, Failure, Locus, run_loci
 from daskh2.protocols.ld.ld_source import LDSource
 
@@ -69,8 +69,6 @@ def impute(
     A summary, and a record for each window that failed. In ``variants``, ``info`` is the predicted
     r2. An imputed ``z`` is ImpG's over the root of ``info``, and its ``n`` is scaled by ``info``.
     """
-    if not ridge >= 0:
-        raise InputError(f"--ridge cannot be {ridge}.")
     aligned = load_aligned(sumstats, panel, variants="panel", require_n=False, **inputs)
     aligned = aligned.take(aligned.present[0] | (aligned.source["maf"] >= maf_min))
     aligned = aligned.checked() if ld_check else aligned

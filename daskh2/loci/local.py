@@ -13,12 +13,12 @@ from daskh2.estimators.block_regression import Array
 from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.keywords import split_keywords
-from daskh2.loci.aligned import Aligned, Paths, load_aligned
+from daskh2.loci.aligned import Aligned, load_aligned
 from daskh2.loci.definitions import LocusInputs, LocusOptions, choose_loci
-from daskh2.loci.effects import p_values
 from daskh2.loci.estimators import local
 from daskh2.loci.estimators.susie import standardised
 from daskh2.loci.findings import LocusRecord, Record, analysis, saved
+from daskh2.loci.studies import Paths, p_values
 from daskh2.loci.tasks import LD, Failure, run_loci
 from daskh2.results import Results
 
@@ -89,8 +89,6 @@ def local_h2(
     as_hess
         Solve HESS's equations, which couple the loci and so add heritability to those without any.
     """
-    if eigenvalues < 1 or least_eigenvalue <= 0:
-        raise InputError("Give --eigenvalues of 1 or more, and --least-eigenvalue above 0.")
     where, inputs = split_keywords({"maf": 0.05, **options}, LocusOptions)
     count = len(path_list(sumstats))
     _check_overlap(count, overlap, rp, cross_intercept)

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array
 from daskh2.io.sources import Index
 from daskh2.loci.aligned import Aligned
 from daskh2.loci.ancestries import unite
 from daskh2.loci.definitions import LocusOptions, choose_loci, flanked
-from daskh2.loci.effects import single_factors, z_at
+from daskh2.loci.effects import single_factors
 from daskh2.loci.estimators.bayes import at_most_one, credible_set
 from daskh2.loci.estimators.susie import Fit, Population, Settings, Signal, susie
 from daskh2.loci.priors import log_prior
+from daskh2.loci.studies import z_at
 from daskh2.loci.tasks import LD, Failure, Locus, run_loci
 from daskh2.protocols.ld.ld_source import VariantList
 
@@ -42,10 +42,6 @@ class Mapper:
     def of(
         cls, studies: list[Aligned], settings: Settings, exact_ld: bool, prior_sd: float | None
     ) -> "Mapper":
-        if not (
-            settings.max_causal >= 1 and 0 < settings.coverage < 1 and 0 <= settings.purity <= 1
-        ):
-            raise InputError("Give --max-causal of 1 or more, and --coverage and --purity below 1.")
         united = unite([study.source for study in studies])
         return cls(studies, *united, settings, exact_ld, prior_sd)
 

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from daskh2.errors import InputError, examples
+from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array
 from daskh2.io.atomic import StrPath, path_list
 from daskh2.io.summary.alleles import Palindromic
@@ -22,11 +22,10 @@ from daskh2.loci.estimators.meta import Studies
 from daskh2.loci.findings import Findings, Record, analysis
 from daskh2.loci.meta_overlap import estimated_overlap, given_overlap
 from daskh2.loci.meta_studies import Study, Union, load_studies
+from daskh2.loci.studies import SIGNIFICANT
 from daskh2.messages import log
 from daskh2.protocols.summary.munge import lambda_gc
 from daskh2.threads import in_threads
-
-SIGNIFICANT = 5e-8
 
 _CELLS_AT_ONCE = 1 << 16
 _UNLIKE_SCALES = 2
@@ -56,7 +55,7 @@ def meta(
     sumstats: Sequence[StrPath],
     out: StrPath | None = None,
     *,
-    weight_by: Literal["se", "n"] | None = None,
+    weight_by: Literal["se", "n", None] = None,
     re2: bool = False,
     m_values: float | None = None,
     m_prior: float = 0.2,
@@ -96,16 +95,10 @@ def meta(
     A summary, with the table in ``variants``.
     """
     paths = path_list(sumstats)
-    if weight_by not in (None, "se", "n"):
-        raise InputError(f"--weight-by is se or n, not '{weight_by}'.")
-    if palindromic not in get_args(Palindromic):
-        raise InputError(f"--palindromic is one of {examples(get_args(Palindromic), 4)}.")
     if m_values is not None and z_correlation is not None:
         raise InputError(
             "m-values are for independent studies; leave out --z-correlation or --m-values."
         )
-    if not m_prior > 0:
-        raise InputError(f"--m-prior must be above 0, not {m_prior}.")
     estimated, correlation = isinstance(z_correlation, str) and z_correlation == "estimate", None
     if z_correlation is not None and not estimated:
         correlation = given_overlap(z_correlation, len(paths))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,14 +15,13 @@ from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array
 from daskh2.io.atomic import StrPath
 from daskh2.io.summary.alleles import Match, Palindromic, Rows, allele_codes, match_variants
-from daskh2.io.summary.sumstats import Sumstats, read_sumstats
-from daskh2.io.variants import ALLELES, LOCUS, has, with_loci
-from daskh2.protocols.summary.gwas_traits import per_trait
+from daskh2.io.summary.sumstats import Sumstats
+from daskh2.io.variants import LOCUS, has, with_loci
+from daskh2.loci.studies import DESCRIBED, for_each_file, read_signed
 from daskh2.protocols.summary.munge import provenance
+from daskh2.threads import streamed
 
-_DESCRIBED = ("variant_id", *LOCUS, *ALLELES, "frequency")
 _OTHERS, _REPEATS = "the studies before it", "repeats an earlier variant"
-_MOST_READERS = 4
 _VARIANT_BYTES = 900
 """For a variant's row in the union, in the files being read and in the result."""
 
@@ -108,7 +106,9 @@ class Union:
 
     def _place(self, gwas: Sumstats, first: Match) -> Match:
         """Complete a match with the first study by one with the variants that later ones brought."""
-        own = gwas.variants[[name for name in _DESCRIBED if has(gwas.variants, name)]]
+        own = gwas.variants[
+            [name for name in (*DESCRIBED, "frequency") if has(gwas.variants, name)]
+        ]
         if not self.studies:
             self.variants = own
             return first
@@ -160,26 +160,19 @@ def _read_ahead(
     paths: Sequence[StrPath], palindromic: Palindromic, by_size: bool, reading: dict[str, Any]
 ) -> Iterator[tuple[Sumstats, Match]]:
     """Each file and its match with the first, while the next few are being read."""
-    sizes = {k: per_trait(k, reading.get(k), len(paths)) for k in ("n", "cases", "controls")}
+    options = for_each_file(reading, len(paths))
 
-    def read(index: int) -> tuple[Sumstats, Match]:
-        own: dict[str, Any] = {key: values[index] for key, values in sizes.items()}
-        gwas = _usable(read_sumstats(paths[index], require_n=by_size, **reading | own), by_size)
-        if index:
-            return gwas, _match(gwas, gwas.variants, first.result()[0].variants, palindromic)
-        gwas = gwas.without({_REPEATS: ~_distinct(gwas.variants)})
-        rows = np.arange(len(gwas))
-        return gwas, Match(rows, rows, rows < 0, {}, [], rows[:0], palindromic)
+    def read(index: int) -> Sumstats:
+        return _usable(read_signed(paths[index], require_n=by_size, **options[index]), by_size)
 
-    ahead = min(runtime.threads(), _MOST_READERS)
-    with ThreadPoolExecutor(ahead) as pool:
-        waiting = [first := pool.submit(read, 0)]
-        for index in range(1, len(paths)):
-            waiting.append(pool.submit(read, index))
-            if len(waiting) > ahead:
-                yield waiting.pop(0).result()
-        while waiting:
-            yield waiting.pop(0).result()
+    def matched(index: int) -> tuple[Sumstats, Match]:
+        return (gwas := read(index)), _match(gwas, gwas.variants, first.variants, palindromic)
+
+    first = read(0)
+    first = first.without({_REPEATS: ~_distinct(first.variants)})
+    rows = np.arange(len(first))
+    yield first, Match(rows, rows, rows < 0, {}, [], rows[:0], palindromic)
+    yield from streamed(matched, range(1, len(paths)))
 
 
 def _match(gwas: Sumstats, variants: pl.DataFrame, known: pl.DataFrame, rule: Palindromic) -> Match:
@@ -188,10 +181,6 @@ def _match(gwas: Sumstats, variants: pl.DataFrame, known: pl.DataFrame, rule: Pa
 
 
 def _usable(gwas: Sumstats, by_size: bool) -> Sumstats:
-    if not gwas.signed:
-        raise InputError(
-            f"{gwas.path} has no signed effects with alleles, so it cannot be combined."
-        )
     variants = with_loci(gwas.variants)
     if by_size or not has(variants, "se"):
         return replace(gwas, variants=variants.drop("beta", "se", strict=False))

@@ -16,10 +16,10 @@ from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.alleles import align, match_variants
 from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import LOCUS, has, read_ids, with_loci
-from daskh2.loci.aligned import DESCRIBED, Inputs, read_studies, split_inputs
-from daskh2.loci.effects import SIGNIFICANT, z_at
+from daskh2.loci.aligned import Inputs, split_inputs
 from daskh2.loci.estimators.mr import Instruments, Line, steiger
 from daskh2.loci.findings import Findings, Record, analysis
+from daskh2.loci.studies import DESCRIBED, SIGNIFICANT, read_studies, z_at
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource, Window
@@ -97,8 +97,6 @@ def mr(
     reading, filters = split_inputs(inputs)
     if panel is None and (filters or r2 > _INDEPENDENT_R2):
         raise InputError(f"--{next(iter(filters), 'r2').replace('_', '-')} needs a --panel.")
-    if not 0 < r2 <= 0.9:
-        raise InputError(f"--r2 must be above 0 and at most 0.9, not {r2}.")
     window = Window(window_kb)
     studies, units = _on_one_scale(read_studies([exposure, outcome], False, reading))
     if p_threshold is None:

@@ -248,7 +248,7 @@ def _window(table: pl.DataFrame, at: str | None) -> tuple[pl.DataFrame, int]:
 def _r2_with(table: pl.DataFrame, lead: int, panel: Genotypes) -> np.ndarray:
     """NaN for variants that the panel lacks."""
     from daskh2.io.summary.alleles import match_variants
-    from daskh2.loci.aligned import DESCRIBED
+    from daskh2.loci.studies import DESCRIBED
     from daskh2.protocols.ld.ld_matrices import open_ld
 
     source, r2 = open_ld(panel, chr=table["chromosome"][0]), np.full(len(table), np.nan)

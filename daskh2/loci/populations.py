@@ -13,21 +13,21 @@ from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.alleles import match_variants
 from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import LOCUS
-from daskh2.loci.aligned import DESCRIBED
 from daskh2.loci.estimators.populations import partner_sums, regressions
+from daskh2.loci.findings import analysis
+from daskh2.loci.studies import DESCRIBED
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource, Window
 from daskh2.protocols.summary.correlations import GeneticCorrelation, Pair
 from daskh2.protocols.summary.gwas_traits import TraitOptions, load_traits
 from daskh2.protocols.summary.munge import INFO_MIN, MAF_MIN, well_measured, well_sampled
-from daskh2.provenance import recorded
 from daskh2.reductions import ld
 from daskh2.reductions.scheduling import compute, task
 from daskh2.results import Results
 
 
-@recorded
+@analysis
 def population_rg(
     sumstats: Sequence[StrPath],
     panel: Sequence[Genotypes],
@@ -58,8 +58,6 @@ def population_rg(
     paths = path_list(sumstats)
     if len(paths) != 2 or not isinstance(panel, list | tuple) or len(panel) != 2:
         raise InputError("Give two files of summary statistics, and a --panel for each.")
-    if effects not in ("per-allele", "standardised"):
-        raise InputError(f"--effects is per-allele or standardised, not '{effects}'.")
     window = Window(window_kb)
     sources, signs = _shared(*(open_ld(each, maf=maf) for each in panel))
 

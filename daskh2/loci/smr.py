@@ -12,13 +12,13 @@ from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Estimate
 from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
-from daskh2.io.summary.sumstats import read_sumstats
 from daskh2.io.variants import LOCUS, has
 from daskh2.loci.aligned import Aligned, Inputs, load_aligned
-from daskh2.loci.effects import SIGNIFICANT, scale_of, z_at
+from daskh2.loci.effects import scale_of
 from daskh2.loci.estimators import expression
 from daskh2.loci.findings import analysis, saved
 from daskh2.loci.genes import Gene, GeneRecord, placed, split_genes
+from daskh2.loci.studies import SIGNIFICANT, read_signed, z_at
 from daskh2.loci.tasks import LD, Failure, run_loci
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_source import LDSource
@@ -139,9 +139,7 @@ def _read_eqtls(
     path: StrPath, limit: float, columns: Mapping[str, str] | None, n: float | None
 ) -> pl.DataFrame:
     """The rows that SMR or HEIDI may use, of the genes that have an eQTL with |Z| above ``limit``."""
-    eqtls = read_sumstats(path, require_n=False, columns=columns, n=n)
-    if not eqtls.signed:
-        raise InputError(f"{path} needs alleles and signed effects.")
+    eqtls = read_signed(path, require_n=False, columns=columns, n=n)
     if not (has(eqtls.variants, "se") or has(eqtls.variants, "n")):
         raise InputError(f"{path} has no effect sizes, so it needs a sample size; give --eqtl-n.")
     if not has(eqtls.variants, "gene"):

@@ -14,10 +14,11 @@ from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import Index
 from daskh2.io.summary.weights import read_weights
 from daskh2.io.tables import read_table
-from daskh2.loci.aligned import Inputs, Paths, load_aligned
+from daskh2.loci.aligned import Inputs, load_aligned
 from daskh2.loci.estimators import expression
 from daskh2.loci.findings import analysis, saved
 from daskh2.loci.genes import GENE_COLUMNS, Gene, GeneRecord, placed, split_genes
+from daskh2.loci.studies import Paths
 from daskh2.loci.tasks import LD, Failure, run_loci
 from daskh2.protocols.ld.ld_source import LDSource
 from daskh2.results import Results

@@ -14,43 +14,12 @@ import polars as pl
 
 import daskh2
 from benchmarks import SIZES, Case
+from benchmarks.r_peers import in_r
 
 Inputs = Mapping[str, Any]
 
 DESCRIBED = ("variant_id", "effect_allele", "other_allele")
 N, N_EQTL = 100_000, 500
-
-R_SCRIPTS = {
-    "susieR": """
-z <- read.delim(given[1])$BETA * sqrt(1e5)
-R <- matrix(readBin(given[2], "double", length(z)^2), length(z))
-write(susieR::susie_rss(z, R, n = 1e5)$pip, given[3], 1)
-""",
-    "coloc": """
-library(data.table)
-both <- merge(fread(given[1]), fread(given[2]), by = "SNP")
-both <- both[fread(given[3], col.names = c("CHR", "SNP", "CM", "BP", "A1", "A2")), on = "SNP"]
-blocks <- fread(given[4], col.names = c("CHR", "start", "end"))
-both[blocks, block := paste(i.CHR, i.start), on = .(CHR, BP > start, BP <= end)]
-trait <- function(id, b, se) list(snp = id, beta = b, varbeta = se^2, type = "quant", sdY = 1)
-test <- function(x, y) as.list(suppressWarnings(coloc::coloc.abf(x, y))$summary)
-fwrite(both[, test(trait(SNP, BETA.x, SE.x), trait(SNP, BETA.y, SE.y)), by = block], given[5])
-""",
-    "SKAT": """
-library(SKAT)
-files <- c(paste0(given[1], c(".bed", ".bim", ".fam")), given[2], paste0(given[3], 1:2))
-do.call(Generate_SSD_SetID, as.list(files))
-y <- read.table(paste0(given[1], ".pheno"))$V3
-null <- SKAT_Null_Model(y ~ 1, Adjustment = FALSE)
-write.csv(SKAT.SSD.All(Open_SSD(files[5], files[6]), null, method = "SKATO")$results, given[3])
-""",
-    "MendelianRandomization": """
-library(MendelianRandomization)
-read <- function(path) subset(data.table::fread(path), SNP %in% readLines(given[3]))
-input <- with(merge(read(given[1]), read(given[2]), by = "SNP"), mr_input(BETA.x, SE.x, BETA.y, SE.y))
-print(list(mr_ivw(input), mr_egger(input), mr_median(input)))
-""",
-}
 
 
 def _write_gwas(folder: Path, panel: Path, causal: int, reach: int) -> None:
@@ -113,26 +82,12 @@ def _genes(inputs: Inputs, folder: Path) -> None:
     around(125).with_columns(Z=z.ravel().round(3), N=N_EQTL).write_csv(folder / "eqtl")
 
 
-def _r_scripts(_: Inputs, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    for package, script in R_SCRIPTS.items():
-        (folder / f"{package}.R").write_text("given <- commandArgs(TRUE)" + script)
-
-
-def _in_r(package: str, arguments: str) -> str:
-    """The peer's command, if R has its package."""
-    prefix = Path(shutil.which("Rscript") or "/").resolve().parent.parent
-    installed = any(prefix.glob(f"lib*/R/*library/{package}"))
-    return f"Rscript {{r_scripts}}/{package}.R {arguments}" * installed
-
-
 INPUTS = {
     "locus": _locus,
     "locus_ld": _locus_ld,
     "signals": lambda inputs, to: _write_gwas(to, inputs["bed"], inputs["variants"] // 2000, 250),
     "blocks": "ld-blocks {bed} --out {blocks}",
     "genes": _genes,
-    "r_scripts": _r_scripts,
 }
 
 ONE, BOTH = "{signals}/0.tsv", "{signals}/0.tsv {signals}/1.tsv"
@@ -141,7 +96,7 @@ PANEL = "--panel {genotypes} --out {out}"
 _COMMANDS = {
     "susie": (
         "finemap {locus}/0.tsv --panel {locus}/panel --regions 1:1-100000000 --out {out}",
-        _in_r("susieR", "{locus}/0.tsv {locus_ld} {out}"),
+        in_r("susieR", "{locus}/0.tsv {locus_ld} {out}"),
     ),
     "ld-blocks": ("ld-blocks {genotypes} --out {out}", ""),
     "finemap": (f"finemap {ONE} {PANEL}", ""),
@@ -150,19 +105,19 @@ _COMMANDS = {
     "impute": (f"impute {{signals}}/half.tsv {PANEL}", ""),
     "coloc": (
         f"coloc {BOTH} --regions {{blocks}} --prior-sd 0.15 --no-ld-check {PANEL}",
-        _in_r("coloc", f"{BOTH} {{bed}}.bim {{blocks}} {{out}}"),
+        in_r("coloc", f"{BOTH} {{bed}}.bim {{blocks}} {{out}}"),
     ),
     "coloc-susie": (f"coloc {BOTH} --method susie {PANEL}", ""),
     "pleiotropy": (f"pleiotropy {BOTH} {PANEL}", ""),
     "gene-test": (
         "gene-test {genotypes} --pheno {bed}.pheno --sets {genes}/sets --out {out}",
-        _in_r("SKAT", "{bed} {genes}/sets {out}"),
+        in_r("SKAT", "{bed} {genes}/sets {out}"),
     ),
     "twas": (f"twas {ONE} {{genes}}/weights {PANEL}", ""),
     "smr": (f"smr {ONE} {{genes}}/eqtl {PANEL}", ""),
     "mr": (
         f"mr {BOTH} --instruments {{signals}}/leads --out {{out}}",
-        _in_r("MendelianRandomization", f"{BOTH} {{signals}}/leads"),
+        in_r("MendelianRandomization", f"{BOTH} {{signals}}/leads"),
     ),
     "mr-clumped": (f"mr {BOTH} {PANEL}", ""),
     "population-rg": (f"population-rg {BOTH} --panel {{genotypes}} --panel {{genotypes}}", ""),

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 import daskh2
+from daskh2.cli.model_options import POSITIVE
 from daskh2.cli.options import FILE, command
 from daskh2.cli.sumstats_options import reading
 
@@ -19,7 +20,7 @@ from daskh2.cli.sumstats_options import reading
 @click.option(
     "--m-values", type=click.FloatRange(0, 1), metavar="P", help="Add m-values where P is below."
 )
-@click.option("--m-prior", type=float, help="Prior SD of effects, for m-values. [default: 0.2]")
+@click.option("--m-prior", type=POSITIVE, help="Prior SD of effects, for m-values. [default: 0.2]")
 @click.option(
     "--z-correlation", metavar="FILE|estimate", help="Under the null, of studies that share people."
 )

@@ -17,7 +17,11 @@ from daskh2.cli.options import FILE, command
     type=click.FloatRange(0, 1, min_open=True),
     help="Largest P for the exposure. [default: 5e-8; 1 with --instruments]",
 )
-@click.option("--r2", type=POSITIVE, help="Most r2 between instruments. [default: 0.001]")
+@click.option(
+    "--r2",
+    type=click.FloatRange(0, 0.9, min_open=True),
+    help="Most r2 between instruments. [default: 0.001]",
+)
 @click.option("--window-kb", type=POSITIVE, help="How far clumping reaches. [default: 10000]")
 @click.option("--seed", type=click.IntRange(0), help="For the median's SE. [default: 0]")
 @click.option("--out", type=FILE, help="Write the table of instruments.")
