@@ -214,6 +214,17 @@ def test_faults_in_a_vcf_are_named(tmp_path, run, old, new, error):
     run("convert", tmp_path / "v.vcf", tmp_path / "out.bed", fails=error)
 
 
+def test_vcf_files_may_share_a_chromosome(tmp_path, run):
+    header, body = np.split(np.array(vcf_text(CALLS).splitlines()), [3])
+    for number, lines in enumerate(np.split(body, [30, 100])):
+        (tmp_path / f"part{number}.vcf").write_text("\n".join([*header, *lines]))
+    for source in (tmp_path / "part*", daskh2.open_genotypes(tmp_path / "part*")):
+        np.testing.assert_array_equal(analysed(source), CALLS)
+    (tmp_path / "part1.vcf").write_text(vcf_text(CALLS).replace("S1\tS2", "S2\tS1"))
+    run("convert", tmp_path / "part*", tmp_path / "out.zarr", fails="part1.vcf has other samples")
+    run("convert", tmp_path / "part*", tmp_path / "out.bed", fails="same samples")
+
+
 def test_bgzf_cut_between_blocks_is_refused(tmp_path, run):
     from cyvcf2 import VCF, Writer
 

@@ -8,25 +8,22 @@ from typing import Any
 from benchmarks import SIZES, Case, Recipe
 
 
-def _exported(source: str, share: float, options: str) -> Recipe:
-    """What PLINK 2 writes of the first variants of a cohort, as text and BGEN take much room."""
+def _exported(source: str, options: str) -> Recipe:
+    """What PLINK 2 writes of a cohort."""
 
     def export(inputs: Mapping[str, Any], prefix: Path) -> None:
-        flag, table = ("--bfile", "bim") if source == "bed" else ("--pfile", "pvar")
-        with Path(f"{inputs[source]}.{table}").open() as lines:
-            names = [next(lines).split()[1] for _ in range(int(share * inputs["variants"]))]
-        Path(f"{prefix}.ids").write_text("\n".join(names))
-        program = ["plink2", flag, inputs[source], "--extract", f"{prefix}.ids", "--silent"]
-        subprocess.run([*program, *options.split(), "--out", prefix], check=True)
+        program = ["plink2", "--bfile" if source == "bed" else "--pfile", inputs[source]]
+        subprocess.run([*program, *options.split(), "--silent", "--out", prefix], check=True)
 
     return export
 
 
+# A VCF has one chromosome: text is large, and bio2zarr takes no more without an index.
 INPUTS = {
-    "pgen": _exported("bed", 1, "--make-pgen"),
-    "vcf": _exported("bed", 0.1, "--export vcf bgz"),
-    "imputed_vcf": _exported("imputed", 0.1, "--export vcf bgz vcf-dosage=DS-force"),
-    "bgen": _exported("imputed", 1, "--export bgen-1.2 bits=8 ref-first"),
+    "pgen": _exported("bed", "--make-pgen"),
+    "vcf": _exported("bed", "--chr 1 --export vcf bgz"),
+    "imputed_vcf": _exported("imputed", "--chr 1 --export vcf bgz vcf-dosage=DS-force"),
+    "bgen": _exported("imputed", "--export bgen-1.2 bits=8 ref-first"),
 }
 
 _PLINK2 = "plink2 --threads {threads} --out {out} "
@@ -65,7 +62,7 @@ CASES = [
     Case(
         "convert-imputed-vcf",
         "convert {imputed_vcf} {out}.zarr",
-        peer=_PLINK2 + "--vcf {imputed_vcf}.vcf.gz dosage=DS --make-pgen",
+        peer="vcf2zarr convert -p {threads} {imputed_vcf}.vcf.gz {out}.zarr",
         shapes=("small", "dosages"),
     ),
     Case("simulate", "simulate {out} --samples {samples} --variants {variants}"),
