@@ -11,6 +11,9 @@ from reference import COHORT, DATA, dataset_of, random_dosages
 import daskh2
 from daskh2.io.relatedness.grm import read_gcta
 from daskh2.io.relatedness.grm_dataset import to_grms
+from daskh2.kernels.bitplanes import LONGEST_RUN
+from daskh2.kernels.vectors import has_feature
+from daskh2.kernels.weight_runs import plan
 from daskh2.model import Model
 from daskh2.protocols.cohort import load_cohort
 from daskh2.protocols.heritability.relationships import cohort_bands, cohort_grms
@@ -106,10 +109,14 @@ def hard_cases():
         "badly called variants": gappy,
         "badly called samples and variants": badly_called + 0 * gappy,
         "badly called rare variants": rare[:, :150] + 0 * gappy,
+        "a row of tiles and a panel, and one sample more": random_dosages(700, 385, missing=0.02),
     }
 
 
-@pytest.mark.parametrize(("case", "dosages"), hard_cases().items(), ids=hard_cases())
+HARD_CASES = hard_cases()
+
+
+@pytest.mark.parametrize(("case", "dosages"), HARD_CASES.items(), ids=HARD_CASES)
 def test_the_accuracy_contract_holds(case, dosages):
     assert_within_contract(matrix(dataset_of(dosages)), formula(polymorphic(dosages)))
 
@@ -145,6 +152,38 @@ def test_chunking_order_and_allele_swaps_change_nothing():
     changed = rng.permutation(changed)[:, samples]
     ours = matrix(dataset_of(changed, {"variants": 333, "samples": 41}))
     assert_within_contract(ours, formula(dosages)[np.ix_(samples, samples)])
+
+
+@pytest.mark.parametrize("imputed", [False, True])
+@pytest.mark.parametrize("missing", [0, 0.01, 0.2, 0.7])
+def test_bands_shared_among_workers_give_the_entries_and_counts(tmp_path, missing, imputed):
+    dosages = polymorphic(random_dosages(600, 650, missing=missing))
+    ds = dataset_of(dosages, call_dosage=(("variants", "samples"), dosages))
+    ds = ds.drop_vars("call_genotype" if imputed else "call_dosage")
+    with daskh2.resources(threads=3):
+        assert len(list(cohort_bands(load_cohort(ds), Model.uniform(len(dosages))))) > 1
+        daskh2.grm(ds, tmp_path / "out")
+    ours, called = read_gcta(tmp_path / "out"), 1.0 * np.isfinite(dosages)
+    assert_within_contract(ours.square(), formula(dosages))
+    np.testing.assert_array_equal(ours.counts, (called.T @ called)[np.tril_indices(650)])
+
+
+@pytest.mark.parametrize("case", ["rare alleles", "inbred", "badly called samples and variants"])
+def test_dominance_meets_the_contract(case):
+    dosages = polymorphic(HARD_CASES[case])
+    p, called = np.nanmean(dosages, axis=1, keepdims=True) / 2, 1.0 * np.isfinite(dosages)
+    coded = np.select([dosages == 1, dosages == 2], [2 * p, 4 * p - 2])
+    z, pairs = called * (coded - 2 * p**2) / (2 * p * (1 - p)), called.T @ called
+    expected = np.divide(z.T @ z, pairs, out=0 * pairs, where=pairs > 0)
+    assert_within_contract(matrix(dataset_of(dosages), dominance=True), expected)
+
+
+def test_gaps_between_weights_do_not_shorten_the_runs():
+    weights = np.linspace(2, 3, 6 * 40 * 1024).reshape(-1, 6, 1024)[:, 0].ravel()
+    weights[-10_240:] += 0.1
+    stretches, leftover = plan(weights, np.ones(len(weights)), budget=0.02)
+    assert np.sum(leftover**2) <= 0.02
+    assert {stretch.run for stretch in stretches} == {LONGEST_RUN}
 
 
 def test_imputed_dosages_are_used_as_they_are():
@@ -212,7 +251,10 @@ def test_the_portable_kernel_gives_the_same(tmp_path):
     assert_within_contract(read_gcta(tmp_path / "out").values, read_gcta(DATA / "gcta/auto").values)
 
 
-def test_the_longest_runs_do_not_overflow_counts_in_bytes():
+@pytest.mark.parametrize("avx2", [False, True])
+def test_the_longest_runs_do_not_overflow_counts_in_bytes(avx2):
+    if avx2 and not has_feature("avx2"):
+        pytest.skip("needs AVX2")
     code = """
 import numpy as np
 from daskh2.kernels.bitplanes import LONGEST_RUN, add_distances
@@ -222,5 +264,5 @@ twos[:, 1] = 0xFFFFFFFF
 add_distances(zeros, twos, LONGEST_RUN, np.ones(LONGEST_RUN, np.int32), 1.0, total)
 assert np.all(total == 2 * 32 * LONGEST_RUN)
 """
-    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "+avx2" * avx2}
     assert subprocess.run([sys.executable, "-c", code], env=environment).returncode == 0

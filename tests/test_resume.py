@@ -15,7 +15,8 @@ from daskh2.reductions import grm
 def dying(block, rows, *rest, real=grm.block_sums):
     return os.kill(os.getpid(), 9) if rows.start > 1024 else real(block, rows, *rest)
 grm.block_sums, grm._USUAL_BAND_ENTRIES = dying, 150_000
-daskh2.grm(sys.argv[1], sys.argv[2])
+with daskh2.resources(threads=1):
+    daskh2.grm(sys.argv[1], sys.argv[2])
 """
 
 
@@ -43,7 +44,7 @@ def kill_midway(cohort, out):
 def test_a_killed_grm_resumes(cohort, tmp_path, first_rows, name):
     kill_midway(cohort, tmp_path / name)
     resumed = daskh2.grm(cohort, tmp_path / name).stat_genomic_relationship
-    assert first_rows == {1024}
+    assert min(first_rows) == 1024
     np.testing.assert_allclose(resumed, daskh2.grm(cohort).stat_genomic_relationship, atol=2e-5)
     assert not list(tmp_path.glob(".*"))
 
@@ -55,7 +56,7 @@ def test_a_run_with_other_inputs_starts_again(cohort, tmp_path, first_rows, chan
     if change == "genotypes":  # the same IDs and allele counts
         ds["call_genotype"] = ds.call_genotype.roll(samples=1)
     daskh2.grm(ds, tmp_path / "out", alpha=-0.5 if change == "option" else None)
-    assert first_rows == {0}
+    assert min(first_rows) == 0
 
 
 def test_long_steps_are_remembered_only_for_the_same_inputs(tmp_path, monkeypatch):

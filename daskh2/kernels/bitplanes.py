@@ -160,6 +160,13 @@ def _combine(v: Vectors, ones: Value, twos: Value) -> Value:
     b = v.builder
     if _HAS_WORD_POPCOUNT:
         return b.add(b.add(ones, twos), twos)
+    if has_feature("avx2") and LANES == 8:
+        in_bytes, in_halves = ir.VectorType(INT8, 32), ir.VectorType(ir.IntType(16), 16)
+        pairs = [
+            v.x86("avx2.pmadd.ub.sw", in_halves, b.bitcast(counts, in_bytes), in_bytes(worth))
+            for counts, worth in ((ones, 1), (twos, 2))
+        ]
+        return v.x86("avx2.pmadd.wd", v.of(INT32), b.add(*pairs), in_halves(1))
     mask = v.constant(0x00FF00FF)
     pairs = [
         b.add(b.and_(counts, mask), b.and_(b.lshr(counts, v.constant(8)), mask))

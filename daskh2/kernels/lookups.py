@@ -34,9 +34,6 @@ from daskh2.kernels.vectors import (
 
 WIDTH = 256
 
-TERMS_AT_ONCE = 384
-"""About how many are listed for each sample at a time. Each takes eight bytes."""
-
 Vector = NDArray[np.float64]
 Table = NDArray[np.floating]
 Triangle = NDArray[np.float32]
@@ -49,6 +46,8 @@ CALLED = np.isfinite(DOSAGE_OF_CODE).astype(np.float32)
 _WORDS = WIDTH // SAMPLES_PER_WORD
 _BATCH = 256
 """Terms that are few enough to be added in float32."""
+_LISTED = 32, 384
+"""The least and the most terms that are listed for a sample at a time."""
 _LOOKAHEAD = 24
 _TILE_ROWS = 64
 
@@ -95,8 +94,8 @@ def add_products(
     """
     if not len(variants):
         return
-    load = np.cumsum(unusual_share)
-    cuts = np.linspace(0, load[-1], int(load[-1] // TERMS_AT_ONCE) + 2)[1:-1]
+    load, most = np.cumsum(unusual_share), np.clip(len(block) / 32, *_LISTED)  # the block's bytes
+    cuts = np.linspace(0, load[-1], int(load[-1] // most) + 2)[1:-1]
     for part in np.split(np.arange(len(load)), np.searchsorted(load, cuts)):
         chosen, table, base = variants[part], right[part].astype(np.float32), usual[part, None]
         samples = range(0 if mirrored else rows.start, rows.stop)

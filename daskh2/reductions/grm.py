@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
-from numpy.typing import NDArray
 
 from daskh2 import runtime
 from daskh2.errors import InputError
@@ -17,7 +16,7 @@ from daskh2.io.triangle import triangle_row, triangle_size
 from daskh2.kernels.grm import block_sums, is_sparse
 from daskh2.kernels.grm_floats import DEPTH
 from daskh2.kernels.grm_planes import TILE
-from daskh2.kernels.lookups import TERMS_AT_ONCE, Triangle, Vector
+from daskh2.kernels.lookups import Triangle, Vector
 from daskh2.kernels.weight_runs import STRETCH_WORDS
 from daskh2.model import Model
 from daskh2.reductions.blocks import blocks, has_dosages, is_quick, variant_bytes
@@ -37,6 +36,9 @@ TOLERANCE = 2e-5
 _USUAL_BAND_ENTRIES = 1 << 24
 """Small bands reuse memory. But each rearranges the blocks anew, at the cost of about 500 of its rows,
 so they are larger where there are many variants."""
+
+_VARIANT_BYTES = 200
+"""What the cohort, the model and the tasks hold for each variant, whatever the samples."""
 
 _BLOCK_BYTES = 80 << 20
 _STRETCH = 32 * STRETCH_WORDS
@@ -69,8 +71,14 @@ class _Share:
     """Variants that one task sums, and the components that the sum goes into."""
 
     variants: Index
+    mean: Vector
     weights: Vector
+    missing: Vector
     components: list[int]
+
+    def take(self, places: Index) -> "_Share":
+        columns = self.variants, self.mean, self.weights, self.missing
+        return _Share(*(column[places] for column in columns), self.components)
 
 
 def grm_bands(
@@ -93,30 +101,19 @@ def grm_bands(
     if model.coding == "dominance" and has_dosages(ds):
         raise InputError("A dominance GRM needs genotype calls; dosages do not show heterozygotes.")
     model = replace(model, weights=model.weights / model.weights.max())  # to suit float32
-    n = ds.sizes["samples"]
-    mean, missing = (
-        2 * (counts.frequency if frequency is None else frequency),
-        1 - counts.called / n,
-    )
-    heterozygosity = mean * (1 - mean / 2)
-    weights = model.weights * heterozygosity ** (model.alpha - (model.coding == "dominance"))
-    if model.per_pair or model.coding == "dominance":  # the expected diagonal
-        divisors = model.members.T @ model.expected(heterozygosity)
-    else:  # the mean diagonal
-        deviations = counts.squares - 2 * mean * counts.total + mean**2 * counts.called
-        divisors = model.members.T @ (weights * deviations / n)
-    counted = model.per_pair or with_counts
-    entry_bytes = 4 + 4 * counted
+    n, counted = ds.sizes["samples"], model.per_pair or with_counts
+    entry_bytes, held = 4 + 4 * counted, held + _VARIANT_BYTES * ds.sizes["variants"]
     block_size, band_entries = _memory_plan(ds, entry_bytes, len(sizes), held)
-    sparse = is_sparse(mean, missing) if is_quick(ds) and not has_dosages(ds) else None
-    shares = _shares(model, weights, n, block_size, sparse)
+    mean = 2 * (counts.frequency if frequency is None else frequency)
+    weights, divisors = _scaling(model, counts, mean, n)
+    shares = _shares(ds, list(_strata(model, mean, weights, 1 - counts.called / n)), block_size)
+    del mean, weights
 
     def summed(share: _Share, block: Delayed, rows: range, tolerance: float) -> Delayed:
         # Blocks err independently, so each may take the square root of its part of a component.
         allowed = tolerance * abs(divisors) * np.sqrt(len(share.variants) / sizes)
-        variants = mean[share.variants], share.weights, missing[share.variants]
         how = allowed[share.components].min(), model.coding == "dominance", counted
-        return task(block_sums, block, rows, *variants, *how)
+        return task(block_sums, block, rows, share.mean, share.weights, share.missing, *how)
 
     def computed(wave: list[range], tolerance: float) -> tuple[list[Band], float]:
         """Bands, and the tolerance that their pair with the fewest calls in common needs."""
@@ -148,6 +145,16 @@ def grm_bands(
             yield bands.pop(0)
 
 
+def _scaling(model: Model, counts: VariantCounts, mean: Vector, n: int) -> tuple[Vector, Vector]:
+    """What multiplies each variant's z z, and what divides each component's sum."""
+    heterozygosity = mean * (1 - mean / 2)
+    weights = model.weights * heterozygosity ** (model.alpha - (model.coding == "dominance"))
+    if model.per_pair or model.coding == "dominance":  # the expected diagonal
+        return weights, model.members.T @ model.expected(heterozygosity)
+    deviations = counts.squares - 2 * mean * counts.total + mean**2 * counts.called
+    return weights, model.members.T @ (weights * deviations / n)  # the mean diagonal
+
+
 def _finish(
     total: Triangle, divisor: float, size: int | None, with_counts: bool
 ) -> tuple[Triangle, Triangle | None, float]:
@@ -165,7 +172,7 @@ def _finish(
     return values, total[1].copy() if with_counts else None, shared
 
 
-def _strata(model: Model, weights: Vector) -> Iterator[tuple[Index, Vector, list[int]]]:
+def _strata(model: Model, mean: Vector, weights: Vector, missing: Vector) -> Iterator[_Share]:
     """Sets of variants that lie in the same components, so that each is summed only once."""
     members = model.members.tocsr()
     marks = np.random.default_rng(0).integers(1, 2**48, len(model.names))
@@ -174,34 +181,35 @@ def _strata(model: Model, weights: Vector) -> Iterator[tuple[Index, Vector, list
     # Every stratum costs a pass over the triangle, so a multitude of them would not pay.
     if np.isin(members.data, (0, 1)).all() and len(distinct) <= 2 * len(model.names):
         for pattern in distinct:
-            variants = np.flatnonzero(patterns == pattern)
-            yield variants, weights[variants], members[variants[:1]].nonzero()[1].tolist()
+            at = np.flatnonzero(patterns == pattern)
+            components = members[at[:1]].nonzero()[1].tolist()
+            yield _Share(at, mean[at], weights[at], missing[at], components)
         return
     for component in range(len(model.names)):
         scaled = weights * model.members[:, [component]].toarray()[:, 0]
-        yield np.flatnonzero(scaled), scaled[scaled != 0], [component]
+        at = np.flatnonzero(scaled)
+        yield _Share(at, mean[at], scaled[at], missing[at], [component])
 
 
-def _shares(
-    model: Model, weights: Vector, n: int, most: int, sparse: NDArray[np.bool_] | None
-) -> list[_Share]:
-    """Blocks of at most ``most`` variants. Unless ``sparse`` is given, each holds neighbours."""
-    strata = list(_strata(model, weights))
-    total = sum(len(variants) for variants, *_ in strata)
-    even = math.ceil(total / workers() / math.ceil(total / most / workers()))
+def _shares(ds: xr.Dataset, strata: list[_Share], most: int) -> list[_Share]:
+    """The strata in blocks of at most ``most`` variants."""
+    size = total = sum(len(stratum.variants) for stratum in strata)
     # Every block has a triangle of its own, so with few variants the workers share the rows instead.
-    size = min(most, max(even, _STRETCH)) if total > min(most, _FEW_VARIANTS * n) else total
-    shares = []
-    for variants, scaled, components in strata:
-        count = math.ceil(len(variants) / size - 0.01) or 1
-        if sparse is not None and size >= 4 * _STRETCH and 1 < count <= _MOST_HANDS:
+    if total > min(most, _FEW_VARIANTS * ds.sizes["samples"]):
+        n_blocks = workers() * math.ceil(total / most / workers())
+        size = min(most, max(_STRETCH, math.ceil(total / n_blocks)))
+    may_deal, shares = is_quick(ds) and not has_dosages(ds) and size >= 4 * _STRETCH, []
+    for stratum in strata:
+        places = np.arange(len(stratum.variants))
+        count = math.ceil(len(places) / size - 0.01) or 1
+        if may_deal and 1 < count <= _MOST_HANDS:
             # Weights group best if sorted over all blocks. Dealt like cards, the blocks cost alike.
-            order, hands = np.argsort(np.where(sparse[variants], np.inf, scaled)), 0 * variants
-            hands[order] = np.arange(len(order)) // (_STRETCH // 4) % count
-            parts = [np.flatnonzero(hands == hand) for hand in range(count)]
+            looked_up, hands = is_sparse(stratum.mean, stratum.missing), np.empty_like(places)
+            order = np.argsort(np.where(looked_up, np.inf, stratum.weights))
+            hands[order] = places // (_STRETCH // 4) % count
+            shares += [stratum.take(places[hands == hand]) for hand in range(count)]
         else:
-            parts = np.array_split(np.arange(len(variants)), count)
-        shares += [_Share(variants[part], scaled[part], components) for part in parts]
+            shares += map(stratum.take, np.array_split(places, count))
     return shares
 
 
@@ -229,7 +237,7 @@ def _memory_plan(
     n, tasks = ds.sizes["samples"], workers()
     # A task holds its block as read and as planes, in some rounds, with tables for each variant.
     per_variant = (1.5 if has_dosages(ds) else 3.5) * variant_bytes(ds) + 600
-    per_task = 8 * n * (DEPTH if has_dosages(ds) else TERMS_AT_ONCE)
+    per_task = n * (6 * DEPTH if has_dosages(ds) else 300)
     # Beside the running tasks' sums, others wait to be added and some components are finished.
     per_entry = entry_bytes * (2 * tasks + 4 + n_components)
     least_blocks = tasks * (min(ds.sizes["variants"], 1024) * per_variant + per_task)
