@@ -144,7 +144,7 @@ def test_every_step_of_writing_is_safe_to_stop_at(study, job):
     steps_of(job, {}, new)
     steps = steps_of(job, old, new)
     renames = [at for at, event in enumerate(steps) if event == "os.rename"]
-    for at in {renames[0] - 1, renames[len(renames) // 2], renames[-1]}:
+    for at in {max(renames[0] - 1, 0), renames[len(renames) // 2], renames[-1]}:
         restore(old)
         interrupt(job, at)
         assert visible() == old
