@@ -103,7 +103,7 @@ def test_what_cannot_fit_or_would_replace_an_input_is_refused(tmp_path):
     with pytest.raises(daskh2.InputError, match="would replace the input"):
         daskh2.finemap(path, COHORT, path)
     with (
-        daskh2.resources(memory=INTERPRETER_BYTES + 2_300_000),
+        daskh2.resources(memory=INTERPRETER_BYTES + 3_200_000),
         pytest.raises(daskh2.InputError, match="a chromosome at a time"),
     ):
         daskh2.cojo(path, COHORT)

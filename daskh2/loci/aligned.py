@@ -20,11 +20,12 @@ from daskh2.io.variants import LOCUS, has
 from daskh2.keywords import check_keywords, split_keywords
 from daskh2.loci.estimators.agreement import disagreements
 from daskh2.loci.studies import DESCRIBED, Paths, read_studies
-from daskh2.loci.tasks import LD, PANEL_VARIANT_BYTES, Failure, Locus, run_loci
+from daskh2.loci.tasks import LD, Failure, Locus, run_loci
 from daskh2.messages import log
 from daskh2.protocols.cohort import Filters
 from daskh2.protocols.ld.ld_matrices import open_ld
 from daskh2.protocols.ld.ld_source import LDSource
+from daskh2.protocols.variant_table import VARIANT_BYTES
 from daskh2.runtime import require_memory
 
 Variants = Literal["agreeing", "shared", "panel"]
@@ -35,7 +36,7 @@ _NUMBERS = ("z", "se", "n", "frequency")
 _FREQUENCY_GAP = 0.2
 _LEAST_SUSPECT_Z = 3.5
 _CHECK_FLANK = 64
-_STUDY_ROW_BYTES = 130
+_COLUMN_BYTES, _STUDY_ROW_BYTES = 100, 130
 _place = itemgetter(*LOCUS)
 
 
@@ -176,11 +177,7 @@ def lay_over(
     mend_signs: bool = False,
 ) -> Aligned:
     """Align studies that have been read; see `load_aligned`."""
-    require_memory(
-        PANEL_VARIANT_BYTES * len(source) + _STUDY_ROW_BYTES * sum(map(len, studies)),
-        f"Setting statistics against the {len(source):,} variants of {source.name}",
-        "take a chromosome at a time with --chr",
-    )
+    require_room(studies, source)
     reference = source.table(*DESCRIBED, "frequency")
     columns = {name: np.full((len(studies), len(source)), np.nan) for name in _NUMBERS}
     for index, study in enumerate(studies):
@@ -196,6 +193,15 @@ def lay_over(
     if ld_check:
         aligned = aligned.checked(mend_signs)
     return aligned.shared() if ld_check and variants == "agreeing" else aligned
+
+
+def require_room(studies: Sequence[Sumstats], *panels: LDSource) -> None:
+    variants = sum(map(len, panels))
+    require_memory(
+        (VARIANT_BYTES + _COLUMN_BYTES) * variants + _STUDY_ROW_BYTES * sum(map(len, studies)),
+        f"Setting statistics against LD of {variants:,} variants",
+        "use fewer, such as a chromosome at a time",
+    )
 
 
 def _align(study: Sumstats, reference: pl.DataFrame) -> Sumstats:

@@ -16,7 +16,7 @@ from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.alleles import align, match_variants
 from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import LOCUS, has, read_ids, with_loci
-from daskh2.loci.aligned import Inputs, split_inputs
+from daskh2.loci.aligned import Inputs, require_room, split_inputs
 from daskh2.loci.estimators.mr import Instruments, Line, steiger
 from daskh2.loci.findings import Findings, Record, analysis
 from daskh2.loci.studies import DESCRIBED, SIGNIFICANT, read_studies, z_at
@@ -103,7 +103,8 @@ def mr(
         p_threshold = SIGNIFICANT if instruments is None else 1
     table = _candidates(studies[0], studies[1], instruments, p_threshold)
     if panel is not None:
-        table, ld = _clumped(table, open_ld(panel, **filters), window, r2)
+        require_room(studies, source := open_ld(panel, **filters))
+        table, ld = _clumped(table, source, window, r2)
     elif has(table, *LOCUS):
         table, ld = _spaced(table, window), None
     elif instruments is None:

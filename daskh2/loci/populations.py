@@ -13,6 +13,7 @@ from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.summary.alleles import match_variants
 from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import LOCUS
+from daskh2.loci.aligned import require_room
 from daskh2.loci.estimators.populations import partner_sums, regressions
 from daskh2.loci.findings import analysis
 from daskh2.loci.studies import DESCRIBED
@@ -59,7 +60,9 @@ def population_rg(
     if len(paths) != 2 or not isinstance(panel, list | tuple) or len(panel) != 2:
         raise InputError("Give two files of summary statistics, and a --panel for each.")
     window = Window(window_kb)
-    sources, signs = _shared(*(open_ld(each, maf=maf) for each in panel))
+    sources = [open_ld(each, maf=maf) for each in panel]
+    require_room([], *sources)
+    sources, signs = _shared(*sources)
 
     def clean(gwas: Sumstats) -> Sumstats:
         return well_sampled(well_measured(gwas, info_min, maf_min), n_min)

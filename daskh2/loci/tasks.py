@@ -14,12 +14,10 @@ from daskh2.errors import InputError, examples
 from daskh2.io.sources import Index
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_source import LDSource, VariantList
+from daskh2.protocols.variant_table import VARIANT_BYTES
 from daskh2.reductions.blocks import blocks
 from daskh2.reductions.ld_squares import squares
 from daskh2.reductions.scheduling import compute, task, task_memory, workers
-
-PANEL_VARIANT_BYTES = 350
-"""What an analysis keeps for each variant of its panel."""
 
 _BATCH_BYTES, _BATCH_VARIANTS = 24 << 20, 16_384
 
@@ -131,7 +129,7 @@ def _plan(
 ) -> tuple[list[list[list[int]]], dict[int, Any]]:
     """Rounds of batches of neighbouring loci, and the failures of those that cannot fit."""
     pending = {i: [one for one in own if isinstance(one, LD | Calls)] for i, own in given.items()}
-    held = PANEL_VARIANT_BYTES * sum(len(one.source) for one in next(iter(pending.values()), ()))
+    held = VARIANT_BYTES * sum(len(one.source) for one in next(iter(pending.values()), ()))
     spare, count = task_memory(held), workers()
     room = spare / (2 * count)  # half is left to the blocks that wait, and to the results
     most = min(_BATCH_VARIANTS, sum(len(at.rows) for at in loci) / (4 * count))
