@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks import SIZES, Case
+from benchmarks.r_peers import in_r
 
 MOST_VARIANTS = 1_000_000
 """Of a denser cohort, joint fits and many sets of weights take as many variants as HapMap3 has."""
@@ -64,6 +65,10 @@ _PRS = "prs {association} --panel {genotypes} --out {out} --method"
 _STUDY = "--n-training 50000 --n-target 2000 --variants 60000"
 
 
+def _joint(method: str, peer: str = "") -> Case:
+    return Case(f"prs-{method}", f"{_PRS} {method} --extract {{sparser}}", peer)
+
+
 def _score(name: str, weights: str, columns: str) -> Case:
     return Case(
         name,
@@ -80,10 +85,10 @@ CASES = [
         peer="plink1.9 --bfile {bed} --clump {association} --clump-p1 1 --clump-p2 1 "
         "--clump-r2 0.1 --clump-kb 250 --threads {threads} --out {out}",
     ),
-    *(
-        Case(f"prs-{method}", f"{_PRS} {method} --extract {{sparser}}")
-        for method in ("sblup", "ldpred2-grid", "ldpred2-auto", "sbayesr")
-    ),
+    _joint("sblup"),
+    _joint("ldpred2-grid"),
+    _joint("ldpred2-auto", in_r("bigsnpr", "{association} {bed} {sparser} {out} {threads}")),
+    _joint("sbayesr"),
     Case(
         "bayesr-200-sweeps",
         "bayesr {genotypes} --pheno {bed}.pheno --extract {sparser} --pcs 0 --chains 2 "
