@@ -106,6 +106,7 @@ def _describe(records: list[Heritability], job: Job, cohort: Cohort) -> None:
     model, size = job.model, len(job.model.names)
     maf, source = cohort.counts.maf[model.used()], dataset.source_of(cohort.ds)
     variants = f"{len(maf):,} variants of {source}, MAF {maf.min():.3g} to {maf.max():.3g}"
+    enriched = enrichment(model, cohort.counts.heterozygosity) if size > 1 else None
     for record in records:
         record.n_variants, record.variants = len(maf), variants
         record.details |= {
@@ -117,10 +118,8 @@ def _describe(records: list[Heritability], job: Job, cohort: Cohort) -> None:
         if (covariance := record.details.get("h2_covariance")) is None:
             continue
         parts = np.array([part.h2 for part in record.components])
-        if size > 1:
-            found = enrichment(
-                model, cohort.counts.heterozygosity, parts[:size], covariance[:size, :size]
-            )
+        if enriched:
+            found = enriched(parts[:size], covariance[:size, :size])
             for index, part in enumerate(record.components[:size]):
                 part.details |= {name: float(values[index]) for name, values in found.items()}
         if job.threshold is not None:
