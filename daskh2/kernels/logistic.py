@@ -72,7 +72,11 @@ class LogisticModel:
                 if 0 < found[row, 2] < called.sum():
                     design[-1] = np.where(called, dosages[row] - mean[row], 0)
                     found[row, [0, 1, 3]] = fit_last(
-                        design, self.status, np.float32(called), self.log_odds, self.separated
+                        design,
+                        self.status,
+                        called.astype(np.float32),
+                        self.log_odds,
+                        self.separated,
                     )
         return fits
 

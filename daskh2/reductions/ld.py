@@ -188,7 +188,7 @@ def assemble(spans: Iterable[tuple[int, Panels]], size: int, dtype: type = float
     for start, panels in spans:
         corner = matrix[start:, start:]
         for panel in panels:
-            r = panel.r.astype(dtype, copy=False)
+            r: NDArray[Any] = panel.r.astype(dtype, copy=False)
             r.clip(-1, 1, out=r)
             r[:, : len(r)] += r[:, : len(r)].T
             corner[panel.rows, panel.columns], corner[panel.columns, panel.rows] = r, r.T

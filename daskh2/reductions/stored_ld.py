@@ -16,7 +16,7 @@ from daskh2.kernels.band import fill_from_band
 from daskh2.reductions.ld import Correlations, Matrix, Panels, Span, span_length
 from daskh2.reductions.scheduling import compute, task
 
-Write = Callable[[NDArray[np.int16], int], None]
+Write = Callable[[NDArray[np.int16], int], object]
 """Stores whole chunks of a band's values, from a place onwards."""
 
 

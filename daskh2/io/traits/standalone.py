@@ -23,7 +23,8 @@ def read_standalone(data: SampleData) -> tuple[Samples, SampleTable]:
 
 
 def _samples_in(data: SampleData) -> Samples:
-    names = {str(name).lstrip("#").upper(): name for name in getattr(data, "columns", data)}
+    columns = data.columns if hasattr(data, "columns") else data
+    names = {str(name).lstrip("#").upper(): name for name in columns}
     family, individual = (
         next((list(data[names[name]]) for name in choices if name in names), None)
         for choices in (FAMILY_COLUMNS, INDIVIDUAL_COLUMNS)
