@@ -82,7 +82,17 @@ def plane_sums(
 
     some = np.flatnonzero(missing)
     left, right = pull[some] * (1 - CALLED), (a[some] + z[some]) / 2
-    add_products(block, variants[some], left, right, 0 * some, missing[some], rows, out, True)
+    add_products(
+        block,
+        variants[some],
+        left,
+        right,
+        np.zeros(len(some)),
+        missing[some],
+        rows,
+        out,
+        mirrored=True,
+    )
 
 
 def _corners(rows: range) -> Positions:

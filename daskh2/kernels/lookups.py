@@ -47,7 +47,8 @@ _WORDS = WIDTH // SAMPLES_PER_WORD
 _BATCH = 256
 """Terms that are few enough to be added in float32."""
 _LISTED = 32, 384
-"""The least and the most terms that are listed for a sample at a time."""
+"""The least and the most terms that are listed for a sample at a time. Between these, the lists take
+as much memory as the block."""
 _LOOKAHEAD = 24
 _TILE_ROWS = 64
 
@@ -62,7 +63,9 @@ class Lists(NamedTuple):
 def centred_codes(mean: Vector, dominance: bool = False) -> Table:
     """The table of z, which is 0 for a missing call. Dominance is 0, 2p and 4p - 2, less the mean."""
     mu, dosage = mean[:, None], np.nan_to_num(DOSAGE_OF_CODE)
-    return CALLED * (dosage * (mu + 1 - dosage) - mu**2 / 2 if dominance else dosage - mu)
+    table = dosage * (mu + 1 - dosage) - mu**2 / 2 if dominance else dosage - mu
+    table[:, CALLED == 0] = 0
+    return table
 
 
 def sample_sums(block: Block, variants: Positions, n_samples: int, *tables: Table) -> Vector:
@@ -94,17 +97,15 @@ def add_products(
     """
     if not len(variants):
         return
-    load, most = np.cumsum(unusual_share), np.clip(len(block) / 32, *_LISTED)  # the block's bytes
+    load, most = np.cumsum(unusual_share), np.clip(len(block) / 32, *_LISTED)
     cuts = np.linspace(0, load[-1], int(load[-1] // most) + 2)[1:-1]
     for part in np.split(np.arange(len(load)), np.searchsorted(load, cuts)):
         chosen, table, base = variants[part], right[part].astype(np.float32), usual[part, None]
         samples = range(0 if mirrored else rows.start, rows.stop)
         lists = list_calls(block, chosen, left[part] - base, samples)
-        common = (
-            np.zeros(rows.stop)
-            if mirrored
-            else sample_sums(block, chosen, rows.stop, base * table)[0]
-        )
+        common = np.zeros(rows.stop)
+        if base.any():
+            (common,) = sample_sums(block, chosen, rows.stop, base * table)
         panel = aligned((len(chosen), _WORDS), np.uint64)
         _add_lists(
             block.view(np.uint64), chosen, table, *lists, common, rows.start, mirrored, panel, out

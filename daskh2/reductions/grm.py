@@ -1,6 +1,7 @@
 """GRMs as a Dask reduction over blocks of variants, a band of rows at a time."""
 
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from daskh2.reductions.counts import VariantCounts
 from daskh2.reductions.scheduling import (
     compute,
     fold,
+    on_cluster,
     require_task_memory,
     task,
     task_memory,
@@ -40,7 +42,7 @@ so they are larger where there are many variants."""
 _VARIANT_BYTES = 200
 """What the cohort, the model and the tasks hold for each variant, whatever the samples."""
 
-_BLOCK_BYTES = 80 << 20
+_BLOCK_BYTES = 112 << 20
 _STRETCH = 32 * STRETCH_WORDS
 _FEW_VARIANTS = 6
 """For each sample."""
@@ -77,8 +79,10 @@ class _Share:
     components: list[int]
 
     def take(self, places: Index) -> "_Share":
-        columns = self.variants, self.mean, self.weights, self.missing
-        return _Share(*(column[places] for column in columns), self.components)
+        columns = {
+            name: value[places] for name, value in vars(self).items() if name != "components"
+        }
+        return replace(self, **columns)
 
 
 def grm_bands(
@@ -220,13 +224,15 @@ def _totals(shares: list[_Share], sums: list[Delayed], n_components: int) -> lis
         frozenset(index for index, share in enumerate(shares) if component in share.components)
         for component in range(n_components)
     ]
+    # Adding in place saves fresh memory, if a sum is wanted once and no task can be run again.
+    in_place = all(len(share.components) == 1 for share in shares) and not on_cluster()
     for needed in sorted(needs, key=len):
         terms, left = [], set(needed)
         for piece in sorted(pieces, key=len, reverse=True):
             if piece <= left:
                 terms.append(pieces[piece])
                 left -= piece
-        pieces[needed] = fold(np.add, terms)
+        pieces[needed] = fold(operator.iadd if in_place else np.add, terms)
     return [pieces[needed] for needed in needs]
 
 
@@ -261,7 +267,7 @@ def _waves(start: int, n: int, most_entries: int, at_once: int) -> Iterator[list
     while start < n:
         left = triangle_size(n) - triangle_size(start)
         entries = math.ceil(left / at_once / math.ceil(left / most_entries / at_once))
-        wave = []
+        wave: list[range] = []
         while start < n and len(wave) < at_once:
             stop = min(n, (triangle_row(triangle_size(start) + entries) // TILE + 1) * TILE)
             wave.append(range(start, stop))
