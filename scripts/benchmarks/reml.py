@@ -55,7 +55,9 @@ _smaller = partial(Case, shapes=("small", "usual"))
 """At ``crowd``, twenty GRMs would take 23 GB of disk, and two traits on two GRMs 9 GB of memory."""
 
 CASES = [
-    _case("reml", "reml --grm {grm} --pheno {bed}.pheno", baseline=("GCTA", 14.5)),
+    _case(
+        "reml", "reml --grm {grm} --pheno {bed}.pheno", peer=f"{_GEMMA} 2", baseline=("GCTA", 14.5)
+    ),
     _case("reml-2-grms", "reml --mgrm {halves}.mgrm --pheno {bed}.pheno"),
     _smaller("reml-20-grms", "reml --mgrm {bins}.mgrm --pheno {bed}.pheno", baseline=("GCTA", 94)),
     _case(
