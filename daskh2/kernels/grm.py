@@ -12,8 +12,9 @@ from daskh2.io.packed import Block
 from daskh2.io.triangle import triangle_size
 from daskh2.kernels.grm_counts import count_pairs
 from daskh2.kernels.grm_floats import float_sums
+from daskh2.kernels.grm_lists import Triangle, add_products
 from daskh2.kernels.grm_planes import plane_sums
-from daskh2.kernels.lookups import Triangle, Vector, add_products, centred_codes, sample_sums
+from daskh2.kernels.lookups import Vector, centred_codes, sample_sums
 
 PLANE_COST = 0.07
 """A variant on bit planes takes as long as looking up this share of its calls."""

@@ -7,8 +7,9 @@ import numpy as np
 from daskh2.io import packed
 from daskh2.io.packed import LOW_BITS, Block
 from daskh2.jit import kernel
+from daskh2.kernels.grm_lists import Triangle, list_calls, triangle_line
 from daskh2.kernels.grm_planes import plane_sums
-from daskh2.kernels.lookups import CALLED, Triangle, Vector, list_calls, triangle_line
+from daskh2.kernels.lookups import CALLED, Vector
 
 MOST_MISSING = 0.03
 """Above this share of missing calls, bit planes are quicker than visiting the pairs of them."""

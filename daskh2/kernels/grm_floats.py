@@ -4,7 +4,8 @@ import numpy as np
 
 from daskh2.io.packed import Block
 from daskh2.jit import kernel
-from daskh2.kernels.lookups import Triangle, Vector, triangle_line
+from daskh2.kernels.grm_lists import Triangle, triangle_line
+from daskh2.kernels.lookups import Vector
 
 DEPTH = 1024
 """Variants that are standardised at a time."""

@@ -19,15 +19,8 @@ from daskh2.io.packed import Block
 from daskh2.io.triangle import Positions
 from daskh2.jit import kernel
 from daskh2.kernels.bitplanes import STRIP, Planes, add_distances
-from daskh2.kernels.lookups import (
-    CALLED,
-    Triangle,
-    Vector,
-    add_products,
-    centred_codes,
-    sample_sums,
-    triangle_line,
-)
+from daskh2.kernels.grm_lists import Triangle, add_products, triangle_line
+from daskh2.kernels.lookups import CALLED, Vector, centred_codes, sample_sums
 from daskh2.kernels.vectors import aligned
 from daskh2.kernels.weight_runs import plan
 
@@ -35,7 +28,7 @@ TILE = 128
 """The side of a square of entries whose sums stay in the cache."""
 
 _STRIPS = TILE // STRIP
-_SQUARES, _TILES_DOWN = 128, 4
+_SQUARES = 128
 
 
 def plane_sums(
@@ -77,7 +70,7 @@ def plane_sums(
     edges = np.cumsum([0] + [len(stretch.words) for stretch in stretches])
     runs, integers, scales = map(np.hstack, zip(*(stretch[1:] for stretch in stretches)))
     tile = aligned((_STRIPS, _STRIPS, STRIP, STRIP), np.float64)
-    _dense_term(planes, edges, runs, integers, scales, shift, _corners(rows), rows.start, tile, out)
+    _dense_term(planes, edges, runs, integers, scales, shift, rows.start, tile, out)
     del planes
 
     some = np.flatnonzero(missing)
@@ -93,13 +86,6 @@ def plane_sums(
         out,
         mirrored=True,
     )
-
-
-def _corners(rows: range) -> Positions:
-    """The tiles' first rows and columns, in an order that reuses planes while they are cached."""
-    top, left = np.nonzero(np.greater_equal.outer(rows[::TILE], range(0, rows.stop, TILE)))
-    order = np.lexsort((left, top // _TILES_DOWN))
-    return TILE * np.column_stack([top, left])[order] + [rows.start, 0]
 
 
 @kernel
@@ -143,28 +129,28 @@ def _dense_term(
     weights: Any,
     scales: Vector,
     shift: Vector,
-    corners: Positions,
     start: int,
     tile: Vector,
     out: Triangle,
 ) -> None:
     """``out[j, k] = shift[j] + shift[k] - sum(w d)``, a tile at a time."""
-    for top, left in corners:
-        tile[:] = 0
-        for stretch in range(len(runs)):
-            words = slice(edges[stretch], edges[stretch + 1])
-            for across in range(_STRIPS):
-                columns = planes[left // STRIP + across][words]
-                for down in range(across if left == top else 0, _STRIPS):
-                    rows, run = planes[top // STRIP + down][words], runs[stretch]
-                    add_distances(
-                        rows, columns, run, weights[words], scales[stretch], tile[down, across]
-                    )
-        for row in range(top, min(top + TILE, len(shift))):
-            down, within = divmod(row - top, STRIP)
-            for across in range(_STRIPS):
-                first = left + across * STRIP
-                target = triangle_line(out, start, row)[first : first + STRIP]
-                others, distances = shift[first:], tile[down, across, within]
-                for index in range(len(target)):
-                    target[index] = shift[row] + others[index] - distances[index]
+    for top in range(start, len(shift), TILE):
+        for left in range(0, top + 1, TILE):
+            tile[:] = 0
+            for stretch in range(len(runs)):
+                words = slice(edges[stretch], edges[stretch + 1])
+                for across in range(_STRIPS):
+                    columns = planes[left // STRIP + across][words]
+                    for down in range(across if left == top else 0, _STRIPS):
+                        rows, run = planes[top // STRIP + down][words], runs[stretch]
+                        add_distances(
+                            rows, columns, run, weights[words], scales[stretch], tile[down, across]
+                        )
+            for row in range(top, min(top + TILE, len(shift))):
+                down, within = divmod(row - top, STRIP)
+                for across in range(_STRIPS):
+                    first = left + across * STRIP
+                    target = triangle_line(out, start, row)[first : first + STRIP]
+                    others, distances = shift[first:], tile[down, across, within]
+                    for index in range(len(target)):
+                        target[index] = shift[row] + others[index] - distances[index]

@@ -1,12 +1,11 @@
 """Sums over a block's variants in which each call looks its value up in a table of four.
 
 A *table* has a row for each variant and a column for each two-bit code. One sum is a list of
-*terms*, each a variant and a factor, and is taken for a *panel* of WIDTH samples at once. The time
-goes with the number of terms, so this suits whatever is sparse: rare alleles and missing calls.
+*terms*, each a variant and a factor, and is taken for a *panel* of WIDTH samples at once.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
@@ -14,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import ArrayLike, NDArray
 
-from daskh2.io.packed import DOSAGE_OF_CODE, LOW_BITS, SAMPLES_PER_WORD, Block
+from daskh2.io.packed import DOSAGE_OF_CODE, Block
 from daskh2.io.triangle import Positions
 from daskh2.jit import kernel
 from daskh2.kernels.vectors import (
@@ -25,39 +24,23 @@ from daskh2.kernels.vectors import (
     LANES,
     Value,
     Vectors,
-    aligned,
     has_feature,
     intrinsic,
-    prefetch,
-    trailing_zeros,
 )
 
 WIDTH = 256
 
 Vector = NDArray[np.float64]
 Table = NDArray[np.floating]
-Triangle = NDArray[np.float32]
-"""Consecutive rows of a lower triangle."""
 Terms = NDArray[np.uint64]
-"""A variant in the lower half, and a float32 factor in the upper. _LOOKAHEAD more lie behind them."""
+"""A variant in the lower half, and a float32 factor in the upper. LOOKAHEAD more lie behind them."""
 
 CALLED = np.isfinite(DOSAGE_OF_CODE).astype(np.float32)
 
-_WORDS = WIDTH // SAMPLES_PER_WORD
 _BATCH = 256
 """Terms that are few enough to be added in float32."""
-_LISTED = 32, 384
-"""The least and the most terms that are listed for a sample at a time. Between these, the lists take
-as much memory as the block."""
-_LOOKAHEAD = 24
-_TILE_ROWS = 64
-
-
-class Lists(NamedTuple):
-    """Sample i has ``terms[starts[i]:starts[i + 1]]``."""
-
-    starts: Positions
-    terms: Terms
+LOOKAHEAD = 24
+"""A term's calls are fetched this many terms before they are used."""
 
 
 def centred_codes(mean: Vector, dominance: bool = False) -> Table:
@@ -73,67 +56,15 @@ def sample_sums(block: Block, variants: Positions, n_samples: int, *tables: Tabl
     spread = np.zeros((len(tables), len(block), 4), np.float32)
     for whole, table in zip(spread, tables):
         whole[variants] = table
-    terms = _terms(np.append(variants, [0] * _LOOKAHEAD), 1)[: len(variants)]
+    terms = as_terms(np.append(variants, [0] * LOOKAHEAD), 1)[: len(variants)]
     sums = np.zeros((len(tables), n_samples + -n_samples % WIDTH))
     _sample_sums(block.view(np.uint64), spread, terms, sums)
     return sums[:, :n_samples]
 
 
-def add_products(
-    block: Block,
-    variants: Positions,
-    left: Table,
-    right: Table,
-    usual: Vector,
-    unusual_share: Vector,
-    rows: range,
-    out: Triangle,
-    mirrored: bool = False,
-) -> None:
-    """To entry (j, k) add the sum over ``variants`` of j's value in ``left`` times k's in ``right``.
-
-    Calls whose value in ``left`` is the ``usual`` one cost nothing; ``unusual_share`` estimates how
-    many others there are. If ``mirrored``, what belongs to (k, j) is added too, and ``usual`` is 0.
-    """
-    if not len(variants):
-        return
-    load, most = np.cumsum(unusual_share), np.clip(len(block) / 32, *_LISTED)
-    cuts = np.linspace(0, load[-1], int(load[-1] // most) + 2)[1:-1]
-    for part in np.split(np.arange(len(load)), np.searchsorted(load, cuts)):
-        chosen, table, base = variants[part], right[part].astype(np.float32), usual[part, None]
-        samples = range(0 if mirrored else rows.start, rows.stop)
-        lists = list_calls(block, chosen, left[part] - base, samples)
-        common = np.zeros(rows.stop)
-        if base.any():
-            (common,) = sample_sums(block, chosen, rows.stop, base * table)
-        panel = aligned((len(chosen), _WORDS), np.uint64)
-        _add_lists(
-            block.view(np.uint64), chosen, table, *lists, common, rows.start, mirrored, panel, out
-        )
-
-
-def list_calls(block: Block, variants: Positions, factors: Table, samples: range) -> Lists:
-    """A term for each call whose factor is not 0, with its variant's place among ``variants``."""
-    lengths = sample_sums(block, variants, samples.stop, factors != 0)[0]
-    lengths[: samples.start] = 0
-    starts = np.append(0, np.cumsum(lengths, dtype=np.int64))
-    terms = np.zeros(starts[-1] + _LOOKAHEAD, np.uint64)[: starts[-1]]
-    wanted, of_code = LOW_BITS * (factors != 0), _terms(np.arange(len(factors))[:, None], factors)
-    ends = starts[:-1].copy()
-    _list_terms(block.view(np.uint64), variants, wanted, of_code, samples.start, ends, terms)
-    return Lists(starts, terms)
-
-
-def _terms(variants: Positions, factors: ArrayLike) -> Terms:
+def as_terms(variants: Positions, factors: ArrayLike) -> Terms:
     bits = np.asarray(factors, np.float32).view(np.uint32).astype(np.uint64)
     return variants.astype(np.uint64) | bits << np.uint64(32)
-
-
-@kernel(inline="always")
-def triangle_line(out: Triangle, start: int, row: int) -> Triangle:
-    """One row of a part of a triangle that begins with row ``start``."""
-    offset = (row * (row + 1) - start * (start + 1)) // 2
-    return out[offset : offset + row + 1]
 
 
 @kernel
@@ -142,95 +73,15 @@ def _sample_sums(words: Block, tables: Table, terms: Terms, sums: Vector) -> Non
         for left in range(0, sums.shape[1], WIDTH):
             for index in range(len(tables)):
                 batch = terms[start : start + _BATCH]
-                _sum_terms(words, left, tables[index], batch, sums[index][left:])
+                sum_terms(words, left, tables[index], batch, sums[index][left:])
 
 
 @kernel
-def _sum_terms(words: Block, left: int, table: Table, terms: Terms, sums: Vector) -> None:
+def sum_terms(words: Block, left: int, table: Table, terms: Terms, sums: Vector) -> None:
     """Add to ``sums`` for the WIDTH samples from ``left``."""
     for start in range(0, len(terms), _BATCH):
         for first in range(0, WIDTH, LANES**2):
             _add_patch(words, left + first, table, terms[start : start + _BATCH], sums[first:])
-
-
-@kernel
-def _list_terms(
-    words: Block, variants: Positions, wanted: Any, of_code: Any, first: int, ends: Any, terms: Any
-) -> None:
-    """Append each call of a ``wanted`` code to its sample's list, which so far stops at ``ends``."""
-    start, stop = first // SAMPLES_PER_WORD, -(-len(ends) // SAMPLES_PER_WORD)
-    marks, occupied = np.empty(stop - start, np.uint64), np.empty(stop - start + 1, np.uint32)
-    one = np.uint64(1)
-    for place in range(len(variants)):
-        row = words[variants[place]][start:stop]
-        for index in range(0, len(row), 8):
-            prefetch(words[variants[min(place + 2, len(variants) - 1)]], start + index)
-        two, gap, single, none = wanted[place]
-        for index in range(len(row)):
-            low, high = row[index], row[index] >> one
-            marks[index] = ~high & (~low & two | low & gap) | high & (~low & single | low & none)
-        marks[-1] &= ~np.uint64(0) >> np.uint64(2 * (-len(ends) % SAMPLES_PER_WORD))
-        count = np.uint64(0)
-        for index in range(len(row)):  # gathered without branches, which would be mispredicted
-            occupied[count] = index
-            count += np.uint64(marks[index] != 0)
-        for index in occupied[:count]:
-            bits, word = marks[index], row[index]
-            while bits:
-                shift = trailing_zeros(bits)
-                sample = np.uint64(first + index * SAMPLES_PER_WORD) + (shift >> one)
-                terms[np.uint64(ends[sample])] = of_code[place, word >> shift & np.uint64(3)]
-                ends[sample] += 1
-                bits &= bits - one
-
-
-@kernel
-def _add_lists(
-    words: Block,
-    variants: Positions,
-    table: Table,
-    starts: Any,
-    terms: Any,
-    common: Vector,
-    start: int,
-    mirrored: bool,
-    panel: Block,
-    out: Triangle,
-) -> None:
-    """Add to each row ``common`` and the sum of its list of terms."""
-    stop, tile = len(common), np.zeros((_TILE_ROWS, WIDTH + 8))  # so that columns fit the cache
-    for left in range(0, stop, WIDTH):
-        right = min(left + WIDTH, stop)
-        _fill_panel(words, variants, left // SAMPLES_PER_WORD, panel)
-        mirror = range(max(left, start), right if mirrored else 0)
-        for top in range(0 if len(mirror) else max(start, left), stop, _TILE_ROWS):
-            bottom = min(top + _TILE_ROWS, stop)
-            for row in range(top, bottom):
-                target = triangle_line(out, start, row)[left:right] if row >= start else out[:0]
-                for index in range(0, len(target), 16):
-                    prefetch(target, index)
-                sums = tile[row - top]
-                for index in range(right - left):
-                    sums[index] = common[np.uint64(left + index)]
-                _sum_terms(panel, np.int64(0), table, terms[starts[row] : starts[row + 1]], sums)
-                for index in range(len(target)):
-                    target[index] += sums[index]
-            for row in range(max(mirror.start, top), mirror.stop):
-                target, column = triangle_line(out, start, row)[top:bottom], np.uint64(row - left)
-                for index in range(len(target)):
-                    target[index] += tile[index, column]
-
-
-@kernel
-def _fill_panel(words: Block, variants: Positions, first: int, panel: Block) -> None:
-    """Copy a strip of the block, whose own rows lie too far apart for the caches."""
-    for place in range(len(variants)):
-        later = words[variants[min(place + _LOOKAHEAD, len(variants) - 1)]]
-        prefetch(later, first)
-        prefetch(later, first + _WORDS - 1)
-        source = words[variants[place]][first : first + _WORDS]
-        for index in range(len(source)):
-            panel[place, index] = source[index]
 
 
 @intrinsic
@@ -254,7 +105,7 @@ def _emit_patch(context: Any, b: Any, signature: Any, args: Any) -> None:
 
     def fetch(index: Value) -> tuple[Value, Value]:
         """A term's codes, and their four values repeated across a vector."""
-        row, values = places(b.add(index, INT64(_LOOKAHEAD)))
+        row, values = places(b.add(index, INT64(LOOKAHEAD)))
         for pointer in (row, v.at(row, LANES**2 // 4 - 1), values):
             v.prefetch(pointer)
         row, values = places(index)

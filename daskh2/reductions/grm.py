@@ -16,8 +16,9 @@ from daskh2.io.sources import Index
 from daskh2.io.triangle import triangle_row, triangle_size
 from daskh2.kernels.grm import block_sums, is_sparse
 from daskh2.kernels.grm_floats import DEPTH
+from daskh2.kernels.grm_lists import Triangle
 from daskh2.kernels.grm_planes import TILE
-from daskh2.kernels.lookups import Triangle, Vector
+from daskh2.kernels.lookups import Vector
 from daskh2.kernels.weight_runs import STRETCH_WORDS
 from daskh2.model import Model
 from daskh2.reductions.blocks import blocks, has_dosages, is_quick, variant_bytes

@@ -73,7 +73,7 @@ def large_entries(
 def _tiles_bytes(ds: xr.Dataset, size: int) -> float:
     """The running tasks' sums, and their genotypes in each arrangement."""
     genotypes = 4 * ds.sizes["variants"] * variant_bytes(ds) / ds.sizes["samples"]
-    per_sample = 8 * size + 12 * DEPTH + genotypes / 3 if has_dosages(ds) else 4 * size + genotypes
+    per_sample = 4 * size + (6 * DEPTH + genotypes / 3 if has_dosages(ds) else genotypes)
     return workers() * min((_ACROSS + 1) * size, ds.sizes["samples"]) * per_sample
 
 
@@ -88,10 +88,8 @@ def _stacked(*parts: Block) -> Block:
 
 def _search(tile: _Tile, *pieces: Block) -> NDArray[np.int32]:
     block, mean, rows = np.hstack(pieces), tile.mean, range(tile.start, len(tile.samples))
-    weights, calls = (
-        1 / (mean * (1 - mean / 2) * len(mean)),
-        called(Centred(block, rows.stop, mean)),
-    )
+    weights = 1 / (mean * (1 - mean / 2) * len(mean))
+    calls = called(Centred(block, rows.stop, mean))
     missing = np.full(len(mean), 1 - calls.mean() / len(mean))
     sums = block_sums(block, rows, mean, weights, missing, _TOLERANCE)[0]
     rates = np.maximum(calls / len(mean), _LEAST_CALL_RATE).astype(np.float32)
