@@ -44,7 +44,7 @@ def marginal(g, y):
     return beta, np.sqrt((np.sum((y - y.mean()) ** 2) / squares - beta**2) / (len(y) - 2))
 
 
-@pytest.mark.parametrize("k", [1, 2, 7, 300])
+@pytest.mark.parametrize("k", [1, 2, 7, 300, 20_000])
 def test_mixture_tail_of_equal_weights_is_chi_square(k):
     p = np.array([1 - 1e-6, 0.99, 0.6, 0.5, 0.4, 0.05, 1e-8, 1e-100, 1e-280])
     assert_allclose(mixture_tail(np.full(k, 3.0), 3 * stats.chi2.isf(p, k)), p, rtol=1e-5)

@@ -20,6 +20,8 @@ _NODES = np.arange(0, 6, _STEP)
 _PATH = 0.5 * (np.cosh(_NODES) - 1) + 1j * np.sinh(_NODES)
 _SLOPE = (0.5 * np.sinh(_NODES) + 1j * np.cosh(_NODES)) * np.where(_NODES, _STEP, _STEP / 2)
 _NEGLIGIBLE = 1e-10
+_FACTORS_AT_ONCE = 64
+"""A product of more could overflow."""
 
 
 def mixture_tail(weights: NDArray[np.floating], q: ArrayLike) -> Array:
@@ -34,6 +36,7 @@ def mixture_tail(weights: NDArray[np.floating], q: ArrayLike) -> Array:
 @kernel
 def _tails(weights: Array, values: Array) -> None:
     """Replace each q by its tail."""
+    n = len(_PATH)
     for index, q in enumerate(values):
         upper = q > weights.sum()
         saddle = _saddlepoint(weights, q, upper)
@@ -44,19 +47,21 @@ def _tails(weights: Array, values: Array) -> None:
         width, integral = curvature**-0.5, 0.0
         # exp(K(s) - K(saddle)) is a product's inverse root. Each factor turns the product by under
         # half a circle, so counting its turns keeps the root's branch without a logarithm for each.
-        x, y, turns = np.ones(len(_PATH)), np.zeros(len(_PATH)), np.zeros(len(_PATH))
-        for weight in weights:
-            tilted = 2 * weight * width / (1 - 2 * weight * saddle)
-            for k in range(len(_PATH)):
-                a, b, above = 1 - tilted * _PATH[k].real, tilted * _PATH[k].imag, y[k] >= 0
-                x[k], y[k] = x[k] * a - y[k] * b, x[k] * b + y[k] * a
-                turns[k] += above & (y[k] < 0)
-        for k in range(len(_PATH)):
-            square = x[k] ** 2 + y[k] ** 2
-            if math.isfinite(square):  # a product that overflows adds nothing
-                angle, away = math.atan2(y[k], x[k]) + 2 * math.pi * turns[k], width * _PATH[k]
-                height = cmath.exp(0.5j * angle - math.log(square) / 4 - away * q)
-                integral += (height / (saddle + away) * width * _SLOPE[k]).imag
+        x, y, turns, log_size = np.ones(n), np.zeros(n), np.zeros(n), np.zeros(n)
+        for start in range(0, len(weights), _FACTORS_AT_ONCE):
+            for weight in weights[start : start + _FACTORS_AT_ONCE]:
+                tilted = 2 * weight * width / (1 - 2 * weight * saddle)
+                for k in range(n):
+                    a, b, above = 1 - tilted * _PATH[k].real, tilted * _PATH[k].imag, y[k] >= 0
+                    x[k], y[k] = x[k] * a - y[k] * b, x[k] * b + y[k] * a
+                    turns[k] += above & (y[k] < 0)
+            for k in range(n):
+                size = math.sqrt(x[k] ** 2 + y[k] ** 2)
+                x[k], y[k], log_size[k] = x[k] / size, y[k] / size, log_size[k] + math.log(size)
+        for k in range(n):
+            angle, away = math.atan2(y[k], x[k]) + 2 * math.pi * turns[k], width * _PATH[k]
+            height = cmath.exp((1j * angle - log_size[k]) / 2 - away * q)
+            integral += (height / (saddle + away) * width * _SLOPE[k]).imag
         # A path to the left of 0 misses the pole there, whose residue is 1.
         values[index] = min(max(math.exp(peak) * integral / math.pi + (not upper), 0), 1)
 
