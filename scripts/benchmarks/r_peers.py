@@ -37,6 +37,8 @@ print(list(mr_ivw(input), mr_egger(input), mr_median(input)))
 """,
     "bigsnpr": """
 library(bigsnpr)
+options(bigstatsr.check.parallel.blas = FALSE)
+Sys.setenv(OPENBLAS_NUM_THREADS = 1)  # for its workers
 gwas <- bigreadr::fread2(given[1])
 panel <- snp_attach(snp_readBed(paste0(given[2], ".bed"), given[4]))
 rows <- match(gwas$SNP, panel$map$marker.ID)
