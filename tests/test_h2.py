@@ -5,6 +5,7 @@ import pytest
 from reference import COHORT, DATA, bed_dosages, dataset_of
 
 import daskh2
+from daskh2.protocols.heritability.solvers import exact
 
 PHENO = DATA / "cohort.phen"
 AS_GCTA = {"grm_cutoff": "none", "pcs": 0}
@@ -96,6 +97,21 @@ def test_the_default_prunes_relatives_and_adds_components(run, tmp_path):
     assert record["ci_low"] < record["h2"] < record["ci_high"]
     assert result.stdout.startswith("method\ttrait\tn\th2\tse\tci_low\tci_high\tp_value")
     assert f"n\t{record['n']}" in (tmp_path / "o.hsq").read_text()
+
+
+@pytest.mark.parametrize("filters", [{}, {"chr": "all", "dc": 1}])
+def test_relatives_and_bins_come_of_one_pass(monkeypatch, filters):
+    passes, real = [], exact.cohort_grms
+    monkeypatch.setattr(exact, "cohort_grms", lambda *a, **k: passes.append(1) or real(*a, **k))
+    options = {"method": "greml-sc,greml-ms,threshold", "pcs": 0, "grm_cutoff": 0.2, **filters}
+    together = daskh2.h2(COHORT, PHENO, **options)
+    fewer = len(passes)
+    monkeypatch.setattr(exact.ExactSolver, "_joins_whole", lambda *_: False)
+    apart = daskh2.h2(COHORT, PHENO, **options)
+    assert len(passes) == 2 * fewer + 1
+    for one, other in zip(together, apart, strict=True):
+        assert (one.method, one.n) == (other.method, other.n)
+        assert one.h2 == pytest.approx(other.h2, abs=1e-4)
 
 
 def test_each_trait_gets_the_answer_that_it_gets_alone():

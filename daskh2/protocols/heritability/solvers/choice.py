@@ -26,7 +26,7 @@ class Solver(Protocol):
         """The pairs closer than ``cutoff`` or, without one, than chance and ancestry explain."""
 
     def fit(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, list[Heritability]]]:
-        """Each job, in any order, with a record for each of its traits."""
+        """The solver's jobs, now with their final traits: each, in any order, with its records."""
 
 
 def choose_solver(name: str, study: Study, jobs: Sequence[Job]) -> Solver:

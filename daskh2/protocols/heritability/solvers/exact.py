@@ -33,6 +33,11 @@ class ExactSolver:
         self.kinship = kinship_model(study.cohort)
         job = f"The exact solver for {len(self.rows):,} samples"
         runtime.require_memory(exact_bytes(len(self.rows), jobs), job, "use --solver matrix-free")
+        groups = sorted(self._groups(jobs), key=lambda group: not self._joins_whole(group))
+        self._order = [[job.name for job in group] for group in groups]
+        self._early = [job.model for job in groups[0] if self._joins_whole(groups[0])]
+        """Models whose GRMs are made with the plain one, if that is needed before any fit."""
+        self._made: list[list[Grm]] = []
 
     def relatives(self, cutoff: float | None) -> Relatives:
         return likely_relatives(self._whole) if cutoff is None else close_pairs(self._whole, cutoff)
@@ -41,17 +46,29 @@ class ExactSolver:
         return spread_of(self._whole)
 
     def fit(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, list[Heritability]]]:
-        for group in self._groups(jobs):
-            names = [job.name for job in group]
-            yield from zip(group, remembered(["exact", names], partial(self._fit_together, group)))
+        by_name, self._early = {job.name: job for job in jobs}, []
+        for names in self._order:
+            group = [by_name[name] for name in names]
+            records = remembered(["exact", names], partial(self._fit_together, group))
+            self._made.clear()
+            yield from zip(group, records)
 
     def _fit_together(self, jobs: Sequence[Job]) -> list[list[Heritability]]:
-        grms = self._grms([job.model for job in jobs])
+        if self._is_whole(jobs[0].model):
+            return [self._fit(jobs[0], [replace(self._whole, name=jobs[0].model.names[0])])]
+        grms = self._made or self._grms([job.model for job in jobs])
         return [self._fit(job, grms.pop(0)) for job in jobs]
 
     @cached_property
     def _whole(self) -> Grm:
-        return cohort_grms(self.cohort, self.kinship, self.rows, dc=self.study.dc)[0]
+        (whole,), *self._made = self._grms([self.kinship, *self._early])
+        return whole
+
+    def _joins_whole(self, group: Sequence[Job]) -> bool:
+        """Whether a group's GRMs can come of the plain one's pass, and wait while PCA runs."""
+        size = grm_bytes(len(self.rows), 1 + sum(len(job.model.names) for job in group))
+        alike = group[0].model.weighs_like(self.kinship) and not self._is_whole(group[0].model)
+        return alike and size < runtime.spare_memory() / 4
 
     def _groups(self, jobs: Sequence[Job]) -> list[list[Job]]:
         """Jobs whose GRMs come of one pass, because each one's components are sums of another's."""
@@ -79,13 +96,11 @@ class ExactSolver:
         return same_shape and not (model.members != self.kinship.members).nnz
 
     def _grms(self, models: Sequence[Model]) -> list[list[Grm]]:
-        if self._is_whole(models[0]):
-            return [[replace(self._whole, name=models[0].names[0])]]
         names = tuple(name for model in models for name in model.names)
         joined = replace(
             models[0], names=names, members=csc_array(hstack([m.members for m in models]))
         )
-        held = grm_bytes(len(self.rows))
+        held = grm_bytes(len(self.rows)) * (models[0] is not self.kinship)
         grms = iter(cohort_grms(self.cohort, joined, self.rows, dc=self.study.dc, held=held))
         return [[next(grms) for _ in model.names] for model in models]
 
