@@ -100,7 +100,7 @@ def _newton(
 
 
 @kernel(inline="always")
-def _exp(power: float) -> float:
+def exp(power: float) -> float:
     """Cut at 40 either way: the 256th power of a short series, which the compiler can vectorise."""
     x = min(max(power, -40.0), 40.0) / 256
     value = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
@@ -118,7 +118,7 @@ def _log_likelihood(log_odds: Singles, status: Singles, called: Singles) -> floa
         for sample in range(np.uint64(start), np.uint64(min(start + 1000, len(status)))):
             against = np.float64(log_odds[sample]) * (1 - 2 * status[sample])
             total -= called[sample] * max(against, 0.0)
-            product *= 1 + called[sample] * _exp(-abs(against))
+            product *= 1 + called[sample] * exp(-abs(against))
         total -= np.log(product)
     return total
 
@@ -134,7 +134,7 @@ def _weigh(
     residuals: Singles,
 ) -> None:
     for sample in range(len(status)):
-        odds = _exp(np.float64(log_odds[sample]))
+        odds = exp(np.float64(log_odds[sample]))
         healthy, added = 1 / (1 + odds), penalty * leverage[sample]
         risk = odds * healthy
         weights[sample] = called[sample] * risk * healthy * (1 + added)

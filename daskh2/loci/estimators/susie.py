@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.estimators.block_regression import Array
+from daskh2.kernels.loci import best_ratio
 from daskh2.loci.estimators.agreement import allow_for_sizes, panel_noise
 from daskh2.loci.estimators.bayes import (
     Rows,
@@ -135,7 +136,7 @@ class _Part:
         total[self.places] -= self.factors[effect]
         chi_square, held = np.zeros((2, len(total)))
         chi_square[self.places], held[self.places] = self.left**2 / self.variance, 1
-        ratio = _best_ratio(chi_square, held, total + log_prior, self.prior[effect] / self.variance)
+        ratio = best_ratio(chi_square, held, total + log_prior, self.prior[effect] / self.variance)
         self.prior[effect] = ratio * self.variance
         if self.prior[effect] > _MOST_VARIANCE * self.n:
             raise InputError("the fit diverged: the Z scores do not suit the panel's LD")
@@ -166,41 +167,6 @@ class _Part:
         self.residual = self._residual_squares() / self.n
         if self.residual <= 0:
             raise InputError("the effects explain more than the trait's variance")
-
-
-def _best_ratio(chi_square: Array, held: Array, log_weights: Array, guess: float) -> float:
-    """The ratio of prior to sampling variance that gives the greatest weighted mean Bayes factor.
-
-    With t = 1 + ratio, the slope has the sign of E[chi_square - t] under the posterior, over the
-    variants ``held``. A grid finds the best mode, and Newton's method, kept in a bracket, its top.
-    """
-    highest = float(chi_square.max()) - 1
-    if highest <= 0:
-        return 0.0
-    terms = np.array([log_weights, held, chi_square, chi_square**2])
-
-    def factors(ratio: float) -> list[float]:
-        """Of the terms, in the weighted `log_bayes_factors`."""
-        return [1, -math.log1p(ratio) / 2, ratio / (1 + ratio) / 2, 0]
-
-    grid = [0, *(highest * 3.0**power for power in range(-6, 1))]
-    heights = log_sum(np.dot([factors(ratio) for ratio in grid], terms))
-    best = int(heights.argmax())
-    low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    ratio = guess if low < guess < high else grid[best]
-    for _ in range(50):
-        weighted = np.dot(factors(ratio), terms)
-        weights = np.exp(weighted - (top := weighted.max()))
-        total, t = float(weights.sum()), 1 + ratio
-        share, mean, square = (terms[1:] @ weights / total).tolist()
-        slope = mean - t * share
-        low, high = (ratio, high) if slope > 0 else (low, ratio)
-        bend = (square - 2 * t * mean + t**2 * share - slope**2) / (2 * t**2) - share
-        step = ratio - slope / bend if bend < 0 else math.nan
-        ratio, previous = step if low <= step <= high else (low + high) / 2, ratio
-        if abs(ratio - previous) <= 1e-5 * ratio:
-            break
-    return ratio if top + math.log(total) > heights[0] else 0.0
 
 
 def _purity(parts: Sequence[_Part], effect: int, members: Rows, least: float) -> float:

@@ -3,9 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from daskh2.kernels.loci import eliminate
+
 Matrix = NDArray[np.floating]
 
-_DIRECT_SIZE = 32
+_DIRECT_SIZE = 100
 
 
 def whitener(ld: Matrix, ridge: float) -> Matrix:
@@ -23,7 +25,11 @@ def whitener(ld: Matrix, ridge: float) -> Matrix:
 def _inverse_root(matrix: Matrix) -> Matrix:
     """The inverse of the Cholesky factor, by halves: products are far quicker than NumPy's solves."""
     if len(matrix) <= _DIRECT_SIZE:
-        return np.linalg.inv(np.linalg.cholesky(matrix))
+        pair = np.eye(len(matrix), 2 * len(matrix), len(matrix), matrix.dtype)
+        pair[:, : len(matrix)] = matrix
+        if not eliminate(pair):
+            raise np.linalg.LinAlgError("Singular matrix")
+        return pair[:, len(matrix) :]
     root, half = np.zeros_like(matrix), len(matrix) // 2
     root[:half, :half] = first = _inverse_root(matrix[:half, :half])
     link = matrix[half:, :half] @ first.T
