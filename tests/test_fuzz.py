@@ -150,7 +150,7 @@ def check(words, allowed):
     """A refusal must be one that was meant, not a failure that the command line has reworded."""
     try:
         with capped():
-            assert blanks(filter(is_offered, run(words))) <= allowed, "NaN passes for a result"
+            assert blanks(filter(is_offered, run(words))) <= allowed, f"NaN passes: {words}"
     except click.ClickException as error:
         if not isinstance(error, click.UsageError) and type(error.__cause__) is not InputError:
             raise (error.__cause__ or error) from None
