@@ -143,6 +143,8 @@ def blanks(records):
 
 
 def is_offered(record):
+    if "rg" in record and record.get("flags"):  # which say why there is none
+        return False
     return record.get("converged", not (record.get("flags") or record.get("problem")))
 
 
@@ -303,6 +305,7 @@ def test_a_repeated_header_goes_whichever_columns_are_read(tmp_path):
         ),
         ("local-h2 a.txt --panel g --n 4", "too small for"),
         ("munge a.txt --n 1e200 --out out/x", "no sample size"),
+        ("ldsc a.txt --ld l --intercept 1e200", "below a million"),
         ("simulate out/x --alpha -1e200", "alpha in"),
     ],
 )

@@ -115,8 +115,8 @@ def ldsc(
             raise InputError("--no-intercept fixes the intercepts; do not give them as well.")
         intercept, cross_intercept = 1, 0
     intercepts = per_trait("intercept", intercept, max(len(paths), 1))
-    if any(value is not None and value <= 0 for value in intercepts):
-        raise InputError("--intercept must be above 0; no confounding is 1.")
+    if any(value is not None and not 0 < value < 1e6 for value in intercepts):
+        raise InputError("--intercept must be above 0 and below a million; no confounding is 1.")
     settings = [Settings(value, two_step, n_blocks) for value in intercepts]
     scan = None if cell_types is None else read_cell_types(cell_types, chr)
 
