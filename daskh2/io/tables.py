@@ -114,14 +114,15 @@ class Table:
 
     def complete(self, columns: Sequence[str]) -> pl.DataFrame:
         """``columns`` as numbers, for a format in which every value must be there."""
-        cells = self.cells[list(columns)]
-        cells = cells.with_columns(
-            pl.Series(it.name, self.numbers(it.name)) for it in cells if it.dtype != pl.Float64
-        )
-        for column in cells.select(pl.all().is_finite().fill_null(False)):
-            if not column.all():
-                raise self.error(column.not_().arg_true()[0], f"{column.name} has no finite value")
-        return cells
+        parsed = [
+            it if it.dtype == pl.Float64 else pl.Series(it.name, self.numbers(it.name))
+            for it in map(self.cells.get_column, columns)
+        ]
+        for column in parsed:
+            if column.has_nulls() or not column.is_finite().all():
+                row = np.isfinite(column.to_numpy()).argmin()
+                raise self.error(row, f"{column.name} has no finite value")
+        return pl.DataFrame(parsed)
 
     def matrix(self, columns: Sequence[str]) -> NDArray[np.float64]:
         """The same as an array."""

@@ -6,6 +6,7 @@ A prefix may also be the folder of such a set, or hold ``@`` in place of the chr
 
 import re
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,7 @@ from daskh2.io.table_writer import write_draft
 from daskh2.io.tables import Table, read_table
 from daskh2.io.text import read_lines
 from daskh2.io.variants import variants_of
-from daskh2.runtime import require_memory
-from daskh2.threads import streamed
+from daskh2.runtime import require_memory, threads
 
 SCORES, ANNOTATIONS, FREQUENCIES = ".l2.ldscore", ".annot", ".frq"
 ALL_COUNTS, COMMON_COUNTS = ".l2.M", ".l2.M_5_50"
@@ -121,13 +121,12 @@ def read_ld_scores(
     ``counts`` is `ALL_COUNTS` or `COMMON_COUNTS`, to read those as well.
     """
     files = list(require_files(prefix, SCORES, chromosomes).values())
-    parts: list[LDScores] = []
-    for part in streamed(_read_scores, files):
-        parts.append(part)
-        size = sum(
-            _COPIES * each.scores.nbytes + _VARIANT_BYTES * len(each.scores) for each in parts
-        )
-        require_memory(size, f"Reading the first {len(parts)} of the files of {prefix}")
+    parts, size = [], 0
+    with ThreadPoolExecutor(threads()) as pool:
+        for part in pool.map(_read_scores, files):
+            parts.append(part)
+            size += _COPIES * part.scores.nbytes + _VARIANT_BYTES * len(part.scores)
+            require_memory(size, f"Reading {len(parts)} of the {len(files)} files of {prefix}")
     names, scores = parts[0].names, []
     totals = np.zeros(len(names))
     for path, part in zip(files, parts):
