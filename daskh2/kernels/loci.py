@@ -43,7 +43,7 @@ def best_ratio(chi_square: Array, held: Array, log_weights: Array, guess: float)
     for place in range(8):
         grid[place] = highest * 3.0 ** (place - 7) if place else 0
         heights[place] = _posterior(chi_square, held, log_weights, grid[place])[0]
-    best = heights.argmax()
+    best = int(heights.argmax())
     low, high = grid[max(best - 1, 0)], grid[min(best + 1, 7)]
     ratio = guess if low < guess < high else grid[best]
     for _ in range(50):

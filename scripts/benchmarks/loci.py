@@ -123,4 +123,6 @@ _COMMANDS = {
     "population-rg": (f"population-rg {BOTH} --panel {{genotypes}} --panel {{genotypes}}", ""),
 }
 
-CASES = [Case(name, command, peer, shapes=SIZES) for name, (command, peer) in _COMMANDS.items()]
+_RECORDED = {"coloc": ("coloc", 4.0), "mr": ("MendelianRandomization", 3.1)}
+
+CASES = [Case(name, *each, _RECORDED.get(name), SIZES) for name, each in _COMMANDS.items()]
