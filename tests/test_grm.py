@@ -220,6 +220,13 @@ def test_little_memory_gives_the_same_files(tmp_path, name, dominance):
         np.testing.assert_allclose(actual, expected, atol=TOLERANCE)
 
 
+@pytest.mark.parametrize("name", ["out", "out.zarr"])
+def test_the_returned_matrix_takes_any_index(tmp_path, name):
+    lazy = daskh2.grm(COHORT, tmp_path / name, chr=1).stat_genomic_relationship
+    for key in (np.s_[3], np.s_[:, 5], np.s_[3, 5], np.s_[::7, 9:2:-2], np.s_[[4, 1]]):
+        np.testing.assert_array_equal(lazy[key].values, lazy.values[key])
+
+
 def test_work_that_cannot_fit_is_refused_with_the_numbers(run, tmp_path):
     arguments = ("grm", COHORT, "--out", tmp_path / "out", "--memory", "305MB")
     run(*arguments, fails="but only 305 MB is allowed")

@@ -166,7 +166,7 @@ def _variable(name: str, array: StoredArray) -> xr.Variable:
             chunks=_task_chunks(array),
             name=f"{name}-{uuid.uuid4().hex}",
             meta=np.empty((0,) * array.ndim, array.dtype),
-            fancy=False,
+            getitem=StoredArray.__getitem__,  # so that Dask folds no index or stride into a read
         )
     if attributes.pop("dtype", None) == "bool":  # as xarray stores booleans
         values = values.astype(bool)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -24,14 +23,14 @@ _STRIP_ENTRIES = 1 << 22
 
 
 class _Square:
-    """A packed triangle that can be sliced like the whole matrix."""
+    """A packed triangle that gives ranges of rows and columns like the whole matrix."""
 
     ndim, dtype = 2, np.dtype(np.float32)
 
     def __init__(self, grm: Grm) -> None:
         self.values, self.shape = grm.values, (len(grm.samples),) * 2
 
-    def __getitem__(self, key: tuple[Any, Any]) -> NDArray[np.float32]:
+    def __getitem__(self, key: tuple[slice, slice]) -> NDArray[np.float32]:
         rows, columns = (np.arange(self.shape[0])[part] for part in key)
         return np.asarray(self.values[triangle_places(rows[:, None], columns)])
 
@@ -55,7 +54,11 @@ def describe_grms(samples: Samples, names: Sequence[str], sizes: Sequence[int]) 
 def to_dataset(grms: Sequence[Grm]) -> xr.Dataset:
     """GRMs of the same samples as square matrices, which are unpacked when they are used."""
     n = len(grms[0].samples)
-    options = {"chunks": (max(1, _STRIP_ENTRIES // n), n), "name": False, "fancy": False}
+    options = {
+        "chunks": (max(1, _STRIP_ENTRIES // n), n),
+        "name": False,
+        "getitem": _Square.__getitem__,
+    }
     squares = [da.from_array(_Square(grm), meta=np.empty((0, 0), "f4"), **options) for grm in grms]
     ds = describe_grms(
         grms[0].samples, [grm.name for grm in grms], [grm.n_variants or 0 for grm in grms]
