@@ -49,15 +49,3 @@ def batch_deviations(values: Vector, batch: NDArray[np.intp], least_sd: float) -
         (medians - usual) / np.maximum(spread, least_sd), sizes
     )
     return result
-
-
-def kinship(dosages: NDArray[np.floating]) -> NDArray[np.float64]:
-    """KING's robust kinship between the columns, which ancestry does not inflate.
-
-    For a pair, 1/2 - sum((x - y)^2) / (2 * their heterozygous calls), over variants called in both.
-    """
-    called = (~np.isnan(dosages)).astype(np.float32)
-    calls = np.nan_to_num(np.round(dosages)).astype(np.float32)
-    squares, heterozygous = (calls**2).T @ called, (calls == 1).astype(np.float32).T @ called
-    distance = squares + squares.T - 2 * calls.T @ calls
-    return 0.5 - distance / np.maximum(2.0 * (heterozygous + heterozygous.T), 1)

@@ -31,7 +31,7 @@ class _Columns(BackendArray):
 
 def text_variable(dims: tuple[str, ...], table: pl.DataFrame) -> xr.Variable:
     """A variable of one dimension from a single column, or of two from several."""
-    lazy = indexing.LazilyIndexedArray(_Columns(table, len(dims)))
+    lazy: Any = indexing.LazilyIndexedArray(_Columns(table, len(dims)))
     return xr.Variable(dims, indexing.MemoryCachedArray(indexing.CopyOnWriteArray(lazy)))
 
 

@@ -81,6 +81,11 @@ def blocks(ds: xr.Dataset, groups: Sequence[Index]) -> list[Delayed]:
     return gathered
 
 
+def whole_block(ds: xr.Dataset) -> Delayed:
+    """The task that gives all the genotypes as one block."""
+    return blocks(ds, [np.arange(ds.sizes["variants"])])[0]
+
+
 def map_blocks(
     ds: xr.Dataset, label: str, function: Callable[..., Any], *args: Any, expansion: float = 2
 ) -> list[Any]:

@@ -1,33 +1,27 @@
-"""What scores need of genotypes: weighted sums, kinship across cohorts, and LD."""
+"""What scores need of genotypes: weighted sums, and LD."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import polars as pl
 import xarray as xr
-from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from daskh2 import runtime
 from daskh2.band import INT16_UNIT, Rows, Stops, starts_of
-from daskh2.io import packed
 from daskh2.io.sources import Index
 from daskh2.kernels.counts import variant_sums
 from daskh2.kernels.gibbs import place_panel
 from daskh2.kernels.products import Centred, Matrix, Vector
-from daskh2.reductions.blocks import blocks, variant_bytes
 from daskh2.reductions.ld import Correlations, Panels, reduce_band
 from daskh2.reductions.products import GenotypeMatrix
-from daskh2.reductions.scheduling import compute, fold, task, workers
+from daskh2.reductions.scheduling import compute, fold
 
 Sets = tuple[Index, pl.DataFrame, NDArray[np.bool_]]
 """Rising positions of variants; their weights, by sets; and whether they are of the other allele."""
 
-_TILE = 2048
 _FEW_CALLS = 50
 _CLOSE_TAG, _TAG_NOISE, _DECISIVE = 0.7, 0.05, 10
 
@@ -45,25 +39,6 @@ def weighted_dosages(
     matrix = GenotypeMatrix(ds, 2 * frequency, columns=columns, held=held)
     pieces = [[_within(group, *part) for part in parts] for group in matrix.groups]
     return compute([fold(np.add, matrix.tasks(_weighted, each=pieces))], "Scoring")[0]
-
-
-def whole_block(ds: xr.Dataset) -> Delayed:
-    """The task that gives all the genotypes as one block."""
-    return blocks(ds, [np.arange(ds.sizes["variants"])])[0]
-
-
-def closest_kin(ds: xr.Dataset, other: xr.Dataset, swapped: NDArray[np.bool_]) -> Vector:
-    """For each sample of ``ds``, its greatest kinship with one of ``other``.
-
-    The two hold the same variants. Kinship is KING's, which needs no allele frequencies and is not
-    raised by shared ancestry: 1/2 - sum((g1 - g2)^2) / (2 (heterozygotes1 + heterozygotes2)).
-    """
-    size, sizes = ds.sizes["variants"], (ds.sizes["samples"], other.sizes["samples"])
-    held = size * (variant_bytes(ds) + variant_bytes(other) + workers() * 28 * _TILE)
-    runtime.require_memory(held, "Looking for relatives of the training samples")
-    own, theirs = whole_block(ds), whole_block(other)
-    tasks = [task(_closest, own, tile, theirs, sizes[1], swapped) for tile in _tiles(sizes[0])]
-    return np.concatenate(compute(tasks, "Looking for relatives"))
 
 
 def sign_votes(source: Correlations, stops: Stops, z: Vector) -> Vector:
@@ -141,34 +116,3 @@ def _weighted(centred: Centred, pieces: list[Sets]) -> Matrix:
             columns[-1][rows] = weights
     matrix = np.hstack(columns) if len(columns) > 1 else columns[0]
     return replace(centred, mean=mean).transposed_times(matrix) + np.concatenate(constants)
-
-
-def _tiles(n_samples: int) -> list[Index]:
-    return np.array_split(np.arange(n_samples), -(-n_samples // _TILE))
-
-
-def _about_one(block: packed.Block, samples: Index) -> tuple[Any, Any]:
-    """Dosages less 1, and 0 where missing; and which are called."""
-    values = packed.dosages(packed.take_samples(block, samples), len(samples)) - 1
-    return np.nan_to_num(values), (~np.isnan(values)).astype(np.float32)
-
-
-def _closest(
-    own: packed.Block,
-    samples: Index,
-    theirs: packed.Block,
-    n_theirs: int,
-    swapped: NDArray[np.bool_],
-) -> Vector:
-    left, left_called = _about_one(own, samples)
-    left[swapped] *= -1
-    best = np.full(len(samples), -1.0)
-    for tile in _tiles(n_theirs):
-        right, right_called = _about_one(theirs, tile)
-        # For calls, a homozygote has a square of 1 and a heterozygote of 0.
-        squares = (left**2).T @ right_called + left_called.T @ right**2
-        heterozygotes = 2 * left_called.T @ right_called - squares
-        kinship = 0.5 - (squares - 2 * left.T @ right) / (2 * np.maximum(heterozygotes, 1))
-        kinship[heterozygotes < 0.05 * len(left)] = -1  # too few calls to tell
-        best = np.maximum(best, kinship.max(axis=1))
-    return best

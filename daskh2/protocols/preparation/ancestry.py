@@ -6,13 +6,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from daskh2.estimators.outliers import kinship, robust_deviations
-from daskh2.io import packed
+from daskh2.estimators.outliers import robust_deviations
 from daskh2.io.sources import Index, subset
 from daskh2.protocols.cohort import Cohort, Mask
 from daskh2.protocols.preparation.components import cohort_components
-from daskh2.reductions.blocks import map_blocks
 from daskh2.reductions.counts import count_variants
+from daskh2.reductions.kinship import kinship
 
 COMPONENTS = 10
 
@@ -56,10 +55,7 @@ def _shows_a_family(
     """Whether relatives, who also draw a component to themselves, make up most of its outliers."""
     furthest = np.sort(np.argsort(-distances)[:_MOST_COMPARED])
     few = subset(ds, variants=_thinned(variants, _KINSHIP_VARIANTS), samples=furthest)
-    dosages = np.concatenate(
-        map_blocks(few, "Looking for relatives", packed.dosages, len(furthest))
-    )
-    has_relative = np.sum(kinship(dosages) > _RELATED, axis=1) > 1
+    has_relative = np.sum(kinship(few) > _RELATED, axis=1) > 1
     weights = (distances**2 * (distances > limit))[furthest]
     return bool(weights @ has_relative > weights.sum() / 2)
 

@@ -29,10 +29,9 @@ from daskh2.protocols.prs.records import Fit, ScoreResults
 from daskh2.protocols.prs.testing import PCS, usable_pcs, with_components
 from daskh2.protocols.prs.training import DESCRIBED, expected_heritability, regressed, usual_window
 from daskh2.provenance import recorded
-from daskh2.reductions.blocks import variant_bytes
+from daskh2.reductions.blocks import variant_bytes, whole_block
 from daskh2.reductions.products import GenotypeMatrix
 from daskh2.reductions.scheduling import compute
-from daskh2.reductions.scores import whole_block
 from daskh2.results import Heritability
 
 

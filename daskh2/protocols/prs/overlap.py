@@ -16,7 +16,7 @@ from daskh2.protocols.cohort import Mask
 from daskh2.protocols.prs.target import Target
 from daskh2.protocols.prs.training import Training
 from daskh2.reductions.counts import count_variants
-from daskh2.reductions.scores import closest_kin
+from daskh2.reductions.kinship import closest_kin
 
 _SECOND_DEGREE, _FIRST_DEGREE, _SAME_PERSON = 2**-3.5, 2**-2.5, 2**-1.5
 """The least kinship of such relatives."""
