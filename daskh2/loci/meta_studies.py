@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,9 +21,9 @@ from daskh2.io.summary.sumstats import Sumstats
 from daskh2.io.variants import LOCUS, has, with_loci
 from daskh2.loci.studies import DESCRIBED, for_each_file, read_signed
 from daskh2.protocols.summary.munge import provenance
-from daskh2.threads import streamed
 
 _OTHERS, _REPEATS = "the studies before it", "repeats an earlier variant"
+_MOST_READERS = 4
 _VARIANT_BYTES = 900
 """For a variant's row in the union, in the files being read and in the result."""
 
@@ -162,17 +164,22 @@ def _read_ahead(
     """Each file and its match with the first, while the next few are being read."""
     options = for_each_file(reading, len(paths))
 
-    def read(index: int) -> Sumstats:
-        return _usable(read_signed(paths[index], require_n=by_size, **options[index]), by_size)
+    def read(index: int) -> tuple[Sumstats, Match]:
+        gwas = _usable(read_signed(paths[index], require_n=by_size, **options[index]), by_size)
+        if index:
+            return gwas, _match(gwas, gwas.variants, first.result()[0].variants, palindromic)
+        gwas = gwas.without({_REPEATS: ~_distinct(gwas.variants)})
+        rows = np.arange(len(gwas))
+        return gwas, Match(rows, rows, rows < 0, {}, [], rows[:0], palindromic)
 
-    def matched(index: int) -> tuple[Sumstats, Match]:
-        return (gwas := read(index)), _match(gwas, gwas.variants, first.variants, palindromic)
-
-    first = read(0)
-    first = first.without({_REPEATS: ~_distinct(first.variants)})
-    rows = np.arange(len(first))
-    yield first, Match(rows, rows, rows < 0, {}, [], rows[:0], palindromic)
-    yield from streamed(matched, range(1, len(paths)))
+    with ThreadPoolExecutor(ahead := min(runtime.threads(), _MOST_READERS)) as pool:
+        waiting = [first := pool.submit(copy_context().run, read, 0)]
+        for index in range(1, len(paths)):
+            waiting.append(pool.submit(copy_context().run, read, index))
+            if len(waiting) > ahead:
+                yield waiting.pop(0).result()
+        while waiting:
+            yield waiting.pop(0).result()
 
 
 def _match(gwas: Sumstats, variants: pl.DataFrame, known: pl.DataFrame, rule: Palindromic) -> Match:
