@@ -68,8 +68,8 @@ def block_sums(
 
 
 def is_sparse(mean: Vector, missing: Vector) -> NDArray[np.bool_]:
-    """Which variants are quicker to look up. On bit planes, each missing call is looked up twice."""
-    return _unusual_share(mean, missing) < PLANE_COST + 2 * missing
+    """Which variants are quicker to look up. On bit planes, a missing call costs over two lookups."""
+    return _unusual_share(mean, missing) < PLANE_COST + 2.5 * missing
 
 
 def _unusual_share(mean: Vector, missing: Vector) -> Vector:

@@ -32,7 +32,7 @@ Triangle = NDArray[np.float32]
 """Consecutive rows of a lower triangle."""
 
 _WORDS = WIDTH // SAMPLES_PER_WORD
-_LISTED = 32, 384
+_LISTED = 32, 1024
 """The least and the most terms that are listed for a sample at a time. Between these, the lists take
 as much memory as the block."""
 _TILE_ROWS = 64
