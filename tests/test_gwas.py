@@ -144,6 +144,20 @@ def test_logistic_with_confounding_and_uneven_missingness(n_covariates):
     np.testing.assert_allclose(table["BETA", "SE"], expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("cases", range(10, 100, 5))
+def test_the_rarest_variants_follow_their_tables_at_any_prevalence(cases):
+    """Newton's steps are longest for these, and can go back and forth without end."""
+    carriers = np.array([[1, 0], [0, 1], [2, 0], [1, 1], [2, 1], [1, 2]])
+    status, dosages = 1.0 * (np.arange(500) < cases), np.zeros((len(carriers), 500))
+    for row, (ill, well) in zip(dosages, carriers):
+        row[cases - ill : cases + well] = 1
+    table = daskh2.gwas(dataset_of(dosages), status)[0].statistics
+    firth = (carriers == 0).any(axis=1, keepdims=True)
+    odds = (carriers + firth / 2) / ([cases, 500 - cases] - carriers + firth / 2)
+    assert table["FIRTH"].to_list() == firth.ravel().tolist()
+    assert table["BETA"].to_numpy() == pytest.approx(np.log(odds) @ [1, -1], abs=1e-3)
+
+
 @pytest.mark.parametrize("covariates_separate", [False, True])
 def test_logistic_and_firth_under_separation(covariates_separate, messages):
     rng, n = np.random.default_rng(1), 2500

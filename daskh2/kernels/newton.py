@@ -14,7 +14,7 @@ from daskh2.kernels.products import Matrix, Vector
 
 Singles = NDArray[np.float32]
 
-SETTLED, _LONGEST_STEP = 1e-4, 5.0
+SETTLED, _SAFE_STEP, _LONGEST_STEP = 1e-4, 2.0, 5.0
 """Changes in any sample's log odds."""
 
 _LEAST_RATIO = 0.01
@@ -68,7 +68,7 @@ def _newton(
     size, firth = len(design), method != _PLAIN
     weights, residuals, change = np.empty_like(status), np.empty_like(status), np.empty_like(status)
     leverage, inverse, score = np.zeros_like(status), np.empty((size, size)), np.empty(size)
-    effect, penalty, first_rank = 0.0, 0.0, 0
+    effect, penalty, first_rank, longest, taken = 0.0, 0.0, 0, _LONGEST_STEP, 0.0
     for iteration in range(_MOST_FIRTH_STEPS if firth else _MOST_STEPS):
         for stage in range(1 + firth):
             _weigh(log_odds, status, called, leverage, np.float32(stage), weights, residuals)
@@ -80,6 +80,10 @@ def _newton(
         first_rank = first_rank if iteration else rank
         if rank < first_rank or inverse[-1, -1] == 0:
             break
+        if taken > _SAFE_STEP and _dot(change, residuals) < 0:
+            longest = (
+                taken / 2
+            )  # it passed the maximum, and as long a step back could start a cycle
         if method == _FIRTH_NULL:  # a Lagrange multiplier, which makes the last row's step zero
             score[-1] -= _dot(inverse[-1], score) / inverse[-1, -1]
         change[:] = gain = step = 0.0
@@ -93,9 +97,9 @@ def _newton(
             return effect + step, np.sqrt(inverse[-1, -1]), value
         if not firth and largest > 0.1 and gain < 1e-3 * largest**2:
             break  # the odds still run off, and the likelihood no longer rises
-        share = min(1.0, _LONGEST_STEP / largest)
-        _add(log_odds, change, share)
-        effect += share * step
+        taken = min(largest, longest)
+        _add(log_odds, change, taken / largest)
+        effect += step * taken / largest
     return np.nan, np.nan, np.nan
 
 
