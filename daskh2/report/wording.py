@@ -238,11 +238,8 @@ def _regression(record: Heritability) -> str:
     model = f"the LDAK-Thin model on {panel}" if panel else f"the tagging file {details['model']}"
     errors = "a block jackknife" if details["n_blocks"] else "the likelihood's curvature"
     alpha = ", \N{GREEK SMALL LETTER ALPHA} chosen by likelihood" * ("alpha_profile" in details)
-    cutoff = (
-        f", without variants that explain {options['cutoff']:g} or more"
-        if options.get("cutoff")
-        else ""
-    )
+    most = options.get("explained_max")
+    cutoff = f", without variants that explain {most:g} or more" if most else ""
     return (
         f"by SumHer{split}{mhc}{cutoff}, with {model}{alpha}, {_INFLATIONS[details['inflation']]} "
         f"and standard errors from {errors}{refers}"
