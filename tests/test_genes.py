@@ -111,6 +111,25 @@ def test_coordinates_select_the_variants_within(founders, tmp_path):
     assert by_place == daskh2.gene_test(COHORT, pheno=TRAITS, sets=sets)
 
 
+@pytest.mark.parametrize("stored", [False, True])
+def test_genes_that_overlap_get_what_each_would_alone(founders, stored, tmp_path):
+    """Neighbours are read as one block, in which variants then recur."""
+    genotypes = tmp_path / "cohort.zarr" if stored else COHORT
+    if stored:
+        daskh2.convert(COHORT, genotypes, chr="1")
+    rng, ids = np.random.default_rng(0), founders[2]["SNP"]
+    genes = [
+        pl.DataFrame({"gene": f"g{index}", "SNP": ids[rng.choice(30, size, replace=False)]})
+        for index, size in enumerate([1, 2, 12] * 20)
+    ]
+
+    def tested(chosen):
+        sets = saved(pl.concat(chosen), tmp_path / "sets")
+        return daskh2.gene_test(genotypes, pheno=TRAITS, sets=sets).to_pandas()["p_skato"].tolist()
+
+    assert_allclose(tested(genes)[:3], [tested([gene])[0] for gene in genes[:3]], rtol=1e-5)
+
+
 def test_null_p_values_are_uniform_and_few_cases_do_not_inflate_them():
     rng = np.random.default_rng(0)
     ld, weights = 0.6 ** np.abs(np.subtract.outer(*[np.arange(8)] * 2)), rng.uniform(1, 3, 8)
