@@ -101,6 +101,16 @@ def test_the_matrix_free_solver_predicts_the_same(study, options):
         assert np.std(ours - theirs) < 0.05 * np.std(theirs)
 
 
+@pytest.mark.parametrize("solver", ["exact", "matrix-free"])
+def test_a_sample_without_calls_is_not_fitted(study, solver):
+    """Its diagonal must be zero in every component, and not merely small."""
+    dosages, _, y, _ = study
+    dosages = np.where(np.arange(300) == 41, np.nan, dosages)
+    (record,) = daskh2.blup(dataset_of(dosages), y, model="greml-ms", solver=solver)
+    assert record.n == np.isfinite(y[:, 0]).sum() - 1
+    assert record.breeding_values.row(41)[2:4] == pytest.approx((0, 0), abs=1e-9)
+
+
 def test_x_is_refused():
     with pytest.raises(daskh2.InputError, match="autosomes"):
         daskh2.blup(COHORT, PHENO, chr="X")

@@ -15,12 +15,7 @@ from daskh2.estimators.principal import implicit_components, principal_component
 from daskh2.estimators.pruning import unrelated
 from daskh2.estimators.relatedness import USUAL_CUTOFF, Relatives, close_pairs, likely_relatives
 from daskh2.io.relatedness.kinship import Kinship
-from daskh2.io.traits.phenotypes import (
-    MOST_DESCRIBED,
-    Trait,
-    alike,
-    checked,
-)
+from daskh2.io.traits.phenotypes import MOST_DESCRIBED, Trait, alike, checked
 from daskh2.io.triangle import AnyGrm, Grm
 from daskh2.messages import log
 

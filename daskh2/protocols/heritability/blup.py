@@ -27,9 +27,7 @@ from daskh2.io.triangle import Grm
 from daskh2.messages import log
 from daskh2.model import Model
 from daskh2.protocols.cohort import Cohort
-from daskh2.protocols.heritability.adjustments import (
-    add_components,
-)
+from daskh2.protocols.heritability.adjustments import add_components
 from daskh2.protocols.heritability.fits.greml import fit_greml
 from daskh2.protocols.heritability.methods import GREML, Job
 from daskh2.protocols.heritability.solvers.choice import check_solver, choose_solver
