@@ -214,6 +214,32 @@ def test_faults_in_a_vcf_are_named(tmp_path, run, old, new, error):
     run("convert", tmp_path / "v.vcf", tmp_path / "out.bed", fails=error)
 
 
+def test_loosely_written_vcf(tmp_path, run):
+    header = ODD_VCF[: ODD_VCF.index("1\t1\tr1")]
+    rows = "1 1 a A G . . . GT:DS .:0.75 0/0:0 0/1:1 1/1:2 \n1 2 b A G . . . GT:DS .:0.25 1:1 0:0 0/1:1"
+    (tmp_path / "v.vcf").write_text(header + rows.replace(" ", "\t"))
+    assert analysed(tmp_path / "v.vcf").tolist() == [[0.75, 0, 1, 2], [0.5, 2, 0, 1]]
+    (tmp_path / "v.vcf").write_text(header + "1 1 a A G . . . AD 1,2 . . .".replace(" ", "\t"))
+    run("convert", tmp_path / "v.vcf", tmp_path / "out.bed", fails="holds no genotypes")
+
+
+def test_what_else_lies_in_a_store_is_passed_over(tmp_path):
+    daskh2.convert(COHORT, store := tmp_path / "s.zarr")
+    shutil.copytree(store / "variant_position", store / "mine" / "unnamed")
+    (store / "mine" / "unnamed" / ".zattrs").unlink()
+    (store / "sample_id" / "._.zarray").write_bytes(b"\0\5\x16\7\xff")  # as macOS leaves them
+    np.testing.assert_array_equal(analysed(store), analysed(COHORT))
+
+
+def test_names_may_be_bytes():
+    ds = daskh2.open_genotypes(COHORT)
+    names = ("variant_id", "variant_allele", "sample_id")
+    coded = ds.assign({name: ds[name].astype(bytes).astype(object) for name in names})
+    assert dataset.variant_ids(coded).equals(dataset.variant_ids(ds))
+    assert dataset.alleles(coded).rows() == dataset.alleles(ds).rows()
+    assert dataset.samples(coded).pairs() == dataset.samples(ds).pairs()
+
+
 def test_vcf_files_may_share_a_chromosome(tmp_path, run):
     header, body = np.split(np.array(vcf_text(CALLS).splitlines()), [3])
     for number, lines in enumerate(np.split(body, [30, 100])):

@@ -48,5 +48,6 @@ def text_columns(variable: xr.Variable) -> pl.DataFrame:
 def strings(variable: xr.Variable) -> NDArray[np.object_]:
     """Python strings, however they are stored."""
     values = variable.values
-    decoded = np.char.decode(values) if values.dtype.kind == "S" else values
-    return decoded.astype(object, copy=False)
+    if values.size and isinstance(values.flat[0], bytes):
+        values = np.char.decode(values.astype(bytes, copy=False))
+    return values.astype(object, copy=False)

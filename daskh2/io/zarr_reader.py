@@ -137,7 +137,7 @@ def read_metadata(name: str) -> Store:
         if not store.notes.get("complete"):
             raise InputError(f"{name} is unfinished: writing it was interrupted. Write it again.")
     for key, array in store.arrays.items():
-        if len(array.dims) != array.ndim:
+        if len(array.dims) != array.ndim and "/" not in key:
             raise InputError(f"{name} is not VCF Zarr: the dimensions of {key} have no names.")
         if store.first_gap(key) or not chunks[key]:
             store.arrays[key] = replace(array, layout=None)
@@ -198,7 +198,7 @@ Description = tuple[dict[str, Any], dict[str, Any] | None, dict[str, StoredArray
 
 
 def _format_2(name: str, url: str, documents: list[str]) -> Description:
-    wanted = [each for each in documents if each.endswith((".zarray", ".zattrs"))]
+    wanted = [each for each in documents if Path(each).name in (".zarray", ".zattrs")]
     content = {each: {**json.loads(text)} for each, text in zip(wanted, _read(url, wanted))}
     arrays = {}
     for key in (each.removesuffix("/.zarray") for each in content if each.endswith("/.zarray")):

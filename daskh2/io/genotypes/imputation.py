@@ -68,16 +68,20 @@ def _dosages(width: int, field: NDArray[np.float32], calls: NDArray[np.int8], ou
     for variant in range(len(out)):
         values, alleles = field[variant], calls[variant]
         # Most programs put a haploid DS between 0 and 1, but some between 0 and 2.
-        doubled = False
+        # A lone dot also stands for a missing diploid call, so it is haploid only beside others.
+        doubled, has_haploids = False, False
         for sample in range(len(values)):
-            doubled |= ((last == 0) | (alleles[sample, last] == -2)) & (values[sample, 0] > 1.001)
+            single = (last == 0) | (alleles[sample, last] == -2)
+            doubled |= single & (values[sample, 0] > 1.001)
+            has_haploids |= single & (alleles[sample, 0] >= 0)
+        halved = has_haploids and not doubled
         for sample in range(len(values)):
             one, other = alleles[sample, 0], alleles[sample, last]
             first = values[sample, 0]
             second = values[sample, 1] if depth > 1 else np.nan
             third = values[sample, 2] if depth > 2 else np.nan
             if width == 1:
-                dosage = 2 * first if (last == 0 or other == -2) and not doubled else first
+                dosage = 2 * first if (last == 0 or other == -2) and halved else first
             elif width == 2:
                 dosage = first + (first if np.isnan(second) else second)
             else:

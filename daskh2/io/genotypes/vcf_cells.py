@@ -44,7 +44,9 @@ def parse_cells(
                 if text[at] != _COLON:
                     break
                 at, place = at + 1, place + 1
-            ends = text[at] == _TAB if sample < n_samples - 1 else _TAB < text[at] <= _RETURN
+            ends = text[at] == _TAB
+            if sample == n_samples - 1:  # a tab may trail
+                ends = _TAB < text[at + ends] <= _RETURN
             if not ends or max(first, second) >= n_alleles:
                 return row * n_samples + sample
             calls[row, sample, 0], calls[row, sample, 1] = min(first, 127), min(second, 127)

@@ -77,8 +77,9 @@ class _Parser:
         if done < calls.size // 2:
             row, sample = divmod(done, len(self.samples))
             raise self._fault(lines[sites["line"][row] - first_line], sites["line"][row], sample)
+        typed = places[:, 1:3].max_horizontal() >= 0
         scores = pl.col("INFO").str.extract_all(f"(^|;)({'|'.join(QUALITY_FIELDS)})=[^;]*")
-        sites = sites.select("line", *_COLUMNS[:5], scores.list.join(";"))
+        sites = sites.select("line", *_COLUMNS[:5], scores.list.join(";"), typed=typed)
         if self.field:
             return sites, dosages_of(self.path, self.field, values, calls)
         return sites, packed.pack(calls)[:, : -(-len(self.samples) // 4)].copy()
@@ -102,7 +103,7 @@ class _Parser:
         )
 
     def _fault(self, line: bytes, number: int, sample: int) -> InputError:
-        cells = line.decode(errors="replace").rstrip("\r\n").split("\t")
+        cells = line.decode(errors="replace").rstrip("\t\r\n").split("\t")
         if len(cells) != (width := len(_COLUMNS) + len(self.samples)):
             cause = f"{len(cells):,} columns, but the #CHROM line has {width:,}"
         else:
@@ -125,7 +126,11 @@ def read_vcf_text(path: str, temporary: Path) -> xr.Dataset:
     if not sum(map(len, sites)):
         raise InputError(f"{path} has no variants.")
     cells, n_samples = pl.concat(sites), len(parser.samples)
-    table = Table(path, cells.drop("line"), cells["line"].to_numpy(), has_header=True)
+    if not cells["typed"].any():
+        raise InputError(
+            f"{path} holds no genotypes: no variant has GT, or dosages that the header declares."
+        )
+    table = Table(path, cells.drop("line", "typed"), cells["line"].to_numpy(), has_header=True)
     ds = dataset.describe(
         source=path, sample_id=np.array(parser.samples, object), **pvar_variables(table)
     )
@@ -138,7 +143,7 @@ def read_vcf_text(path: str, temporary: Path) -> xr.Dataset:
 
 
 def _parser(path: str, header: str) -> _Parser:
-    columns = header.rstrip("\r\n").rpartition("\n")[2].split("\t")
+    columns = header.rstrip("\t\r\n").rpartition("\n")[2].split("\t")
     if columns[0] != "#CHROM":
         raise InputError(
             f"{path} cannot be read as VCF: there is no #CHROM line above the variants."
