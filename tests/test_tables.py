@@ -75,6 +75,17 @@ def test_pieces_change_nothing(tmp_path, monkeypatch, form, header):
             read(text + "short\n")
 
 
+@pytest.mark.parametrize("size", range(700, 730, 3))
+def test_no_row_is_cut_or_lost_between_pieces(tmp_path, monkeypatch, size):
+    monkeypatch.setattr("daskh2.io.tables.PIECE_BYTES", size)
+    notes = ["plain"] * 60 + [f'one\n"two"\n{row}' for row in range(200)]
+    text = pl.DataFrame({"ID": range(260), "NOTE": notes}).write_csv()
+    assert table_of(tmp_path, text).cells["NOTE"].to_list() == notes
+    text = "rs0 NA\n" + "".join(f"rs{row} {row}\n" for row in range(1, 400))
+    table = table_of(tmp_path, text, header=False, select=lambda names: {names[1]: float})
+    assert table.numbers("column 2").tolist() == list(range(1, 400))
+
+
 def test_an_empty_first_cell_does_not_shift_columns(tmp_path):
     table = table_of(tmp_path, CLEAN.replace("007", ""))
     assert table.cells.row(0) == (None, "1.5", "x")

@@ -7,11 +7,11 @@ line ends, blank rows, a ``##`` preamble or a title. Cells are read as text, so 
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -192,22 +192,23 @@ def parse_pieces(
     layout, body = read_layout(name, pieces, header, width)
     chosen = select and cache(lambda names: select(list(names)))
 
-    def numbered() -> Iterator[tuple[bytes, int]]:
-        yield body, (line := layout.first_line)
-        top, last = body[: body.index(b"\n") + 1], body
-        for piece in pieces:
+    def numbered() -> Iterator[tuple[bytes, bytes, int]]:
+        """Each piece, with the first row to put above it and the line on which that would stand."""
+        top, last, line = b"", b"", layout.first_line
+        for piece in _whole_rows(chain([body], pieces)):
             line += int(np.count_nonzero(np.frombuffer(last, np.uint8) == ord("\n")))
-            yield top + piece, line - 1
-            last = piece
+            yield top, piece, line - bool(top)
+            top, last = body[: body.index(b"\n") + 1], piece
+
+    def parse(top: bytes, piece: bytes, line: int) -> Table:
+        part = _parse_piece(layout, top + piece, line, chosen)
+        repeats = bool(top) and line in part.lines[:1]
+        return replace(part, cells=part.cells[1:], lines=part.lines[1:]) if repeats else part
 
     parts: list[Table] = []
     size = 0.0
-    for part in streamed(lambda each: _parse_piece(layout, *each, chosen), numbered()):
-        parts.append(
-            replace(part, cells=part.cells[1:], lines=part.lines[1:])
-            if parts and not part.has_header
-            else part
-        )
+    for part in streamed(lambda each: parse(*each), numbered()):
+        parts.append(part)
         size += part.cells.estimated_size() + 16 * part.cells.dtypes.count(pl.String()) * len(part)
         if len(parts) > 1:
             job = f"Reading {name}, which has over {part.lines.max(initial=0):,} lines,"
@@ -216,6 +217,22 @@ def parse_pieces(
         return parts[0]
     cells = pl.concat([part.cells for part in parts], how="diagonal_relaxed")
     return replace(parts[0], cells=cells, lines=np.concatenate([part.lines for part in parts]))
+
+
+def _whole_rows(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """A row that a piece ends within, at a line break in a quoted cell, moves to the next piece."""
+    rest = b""
+    for piece in pieces:
+        text = rest + piece
+        cut, marks = len(text), text.count(b'"') if b'"' in text else 0
+        while marks % 2:
+            end, cut = cut, text.rfind(b"\n", 0, cut - 1) + 1
+            marks -= text.count(b'"', cut, end)
+        cut = cut or len(text)  # a stray mark is not carried on and on
+        yield text[:cut]
+        rest = text[cut:]
+    if rest:
+        yield rest
 
 
 def _parse_piece(layout: Layout, body: bytes, line: int, select: Any) -> Table:
