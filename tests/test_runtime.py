@@ -8,7 +8,9 @@ from reference import COHORT
 
 import daskh2
 from daskh2 import runtime
+from daskh2.cli.limits import with_limits
 from daskh2.io.atomic import atomic
+from daskh2.io.summary import ldsc as ldsc_files
 
 
 @pytest.mark.parametrize(("text", "size"), [("8GB", 8e9), ("1.5g", 1.5e9), ("512 MiB", 2**29)])
@@ -74,3 +76,25 @@ bytearray(b"x") * (25 << 20)
 print(psutil.Process().memory_info().rss - before)
 """
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 5 << 20
+
+
+def test_limits_hold_while_ld_scores_are_read(tmp_path, monkeypatch):
+    (tmp_path / "ld.l2.ldscore").write_text("CHR SNP BP L2\n1 rs1 5 1.5\n")
+    seen, read = [], ldsc_files.read_table
+
+    def noting(*args, **options):
+        seen.append((runtime.threads(), runtime.memory()))
+        return read(*args, **options)
+
+    monkeypatch.setattr(ldsc_files, "read_table", noting)
+    with daskh2.resources(threads=3, memory="1GB"):
+        ldsc_files.read_ld_scores(tmp_path / "ld")
+    assert seen == [(3, 1e9)]
+
+
+def test_nan_is_none_where_the_command_takes_na():
+    @with_limits
+    def ldsc(prevalence):
+        return prevalence
+
+    assert ldsc(prevalence=float("nan")) is None and ldsc(prevalence=0.1) == 0.1

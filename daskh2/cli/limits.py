@@ -21,20 +21,26 @@ def with_limits(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **keywords: Any) -> Any:
         for key, value in keywords.items():
             if isinstance(value, Real) and not isinstance(value, bool):
-                _check(name, key, value)
+                keywords[key] = _checked(name, key, value)
         return function(*args, **keywords)
 
     call.__module__ = "daskh2"  # where pickle is to find it
     return call
 
 
-def _check(name: str, key: str, value: Any) -> None:
+def _checked(name: str, key: str, value: Any) -> Any:
     flag, module = f"--{key.replace('_', '-')}", f"daskh2.cli.commands.{name}"
+    options = getattr(import_module(module), name).params if find_spec(module) else ()
+    option = next((each for each in options if each.name == key), None)
     if value != value:  # which passes any range
+        from daskh2.cli.sumstats_options import numbers
+
+        if option and option.callback is numbers:  # it takes NA for none
+            return None
         raise InputError(f"{flag} must be a number, not nan.")
-    for option in getattr(import_module(module), name).params if find_spec(module) else ():
-        if option.name == key and isinstance(option.type, IntParamType | FloatParamType):
-            try:  # as text, or 2.5 would pass for a whole number
-                option.type(str(int(value) if value % 1 == 0 else value))
-            except click.BadParameter as error:
-                raise InputError(f"{flag}: {error.message}") from None
+    if option and isinstance(option.type, IntParamType | FloatParamType):
+        try:  # as text, or 2.5 would pass for a whole number
+            option.type(str(int(value) if value % 1 == 0 else value))
+        except click.BadParameter as error:
+            raise InputError(f"{flag}: {error.message}") from None
+    return value

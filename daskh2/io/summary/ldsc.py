@@ -6,7 +6,6 @@ A prefix may also be the folder of such a set, or hold ``@`` in place of the chr
 
 import re
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from daskh2.io.tables import Table, read_table
 from daskh2.io.text import read_lines
 from daskh2.io.variants import variants_of
 from daskh2.runtime import require_memory, threads
+from daskh2.threads import Pool
 
 SCORES, ANNOTATIONS, FREQUENCIES = ".l2.ldscore", ".annot", ".frq"
 ALL_COUNTS, COMMON_COUNTS = ".l2.M", ".l2.M_5_50"
@@ -122,7 +122,7 @@ def read_ld_scores(
     """
     files = list(require_files(prefix, SCORES, chromosomes).values())
     parts, size = [], 0
-    with ThreadPoolExecutor(threads()) as pool:
+    with Pool(threads()) as pool:
         for part in pool.map(_read_scores, files):
             parts.append(part)
             size += _COPIES * part.scores.nbytes + _VARIANT_BYTES * len(part.scores)
