@@ -12,8 +12,10 @@ _find, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
-    from daskh2.cli.limits import with_limits
-
     found = _find(name)
-    globals()[name] = with_limits(found) if type(found) is FunctionType else found
-    return globals()[name]
+    if type(found) is FunctionType:
+        from daskh2.cli.public import public
+
+        found = public(found)
+    globals()[name] = found
+    return found

@@ -1,8 +1,10 @@
 """How every kernel is compiled."""
 
 import tempfile
+import zlib
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -20,20 +22,32 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         return partial(kernel, **options)
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     try:
-        compiled._cache = _QuickCache(function)
+        compiled._cache = _Cache(function)
     except RuntimeError:
         numba.config.CACHE_DIR = _private_folder().name  # type: ignore[attr-defined]
-        compiled._cache = _QuickCache(function)
+        compiled._cache = _Cache(function)
     return compiled
 
 
-class _QuickCache(FunctionCache):
-    """Loads machine code without first readying the compiler, which imports much of SciPy."""
+class _Cache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        """Numba looks only at a function's own file, but compiles in what it takes from others."""
+        super().__init__(function)
+        self._cache_file._version = (numba.__version__, _shared_sources())
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Without first readying the compiler, which imports much of SciPy."""
         rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(sig, target_context)
+
+
+@cache
+def _shared_sources() -> int:
+    """A checksum of the files whose functions, types and constants go into others' kernels."""
+    patterns = ("jit.py", "band.py", "io/packed.py", "kernels/*.py")
+    files = sorted(file for pattern in patterns for file in Path(__file__).parent.glob(pattern))
+    return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 
 @cache

@@ -1,21 +1,16 @@
 """What reproduces a run: the function, its options and the versions of the libraries."""
 
-import inspect
 import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 _LIBRARIES = ("daskh2", "numpy", "scipy", "numba", "polars", "dask", "xarray", "zarr")
 _LONGEST_LIST = 1000
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,19 +36,6 @@ class Run:
 
 def run_of(record: Any) -> Run | None:
     return getattr(record, "_run", None)
-
-
-def recorded(function: Callable[P, T]) -> Callable[P, T]:
-    """Let the records that a public function returns remember how they were made."""
-
-    @wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        result = function(*args, **kwargs)
-        options = dict(zip(inspect.signature(function).parameters, args)) | kwargs
-        Run.of(function.__name__, options).sign(result)
-        return result
-
-    return call
 
 
 def versions() -> dict[str, str]:

@@ -70,7 +70,12 @@ def test_genotypes_that_a_user_changed_are_the_ones_analysed():
 
 @pytest.mark.parametrize(
     "choice",
-    [{"variants": [5, 2, 2]}, {"variants": slice(9, 2, -2)}, {"variants": [], "alleles": [1, 0]}],
+    [
+        {"variants": [5, 2, 2]},
+        {"variants": slice(9, 2, -2)},
+        {"variants": slice(2, 9, -1)},
+        {"variants": [], "alleles": [1, 0]},
+    ],
 )
 def test_names_that_are_still_unread_are_indexed_like_arrays(choice):
     unread = daskh2.open_genotypes(COHORT).isel(choice)

@@ -1,14 +1,16 @@
 import platform
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from reference import COHORT
 
 import daskh2
 from daskh2 import runtime
-from daskh2.cli.limits import with_limits
+from daskh2.cli.public import public
 from daskh2.io.atomic import atomic
 from daskh2.io.summary import ldsc as ldsc_files
 
@@ -92,8 +94,29 @@ def test_limits_hold_while_ld_scores_are_read(tmp_path, monkeypatch):
     assert seen == [(3, 1e9)]
 
 
+def test_python_refuses_an_output_that_would_replace_an_input(tmp_path):
+    (weights := tmp_path / "weights").write_text("kept")
+    with pytest.raises(daskh2.InputError, match="would replace the input"):
+        daskh2.score(COHORT, weights, weights)
+    assert weights.read_text() == "kept"
+
+
+def test_a_kernel_is_compiled_again_when_one_that_it_calls_has_changed(tmp_path):
+    (package := tmp_path / "daskh2" / "kernels").mkdir(parents=True)
+    shutil.copy(Path(daskh2.__file__).with_name("jit.py"), package.parent)
+    (package.parent / "__init__.py").touch()
+    kernel = "from daskh2.jit import kernel\n@kernel\ndef value(): return {}\n".format
+    (package / "outer.py").write_text(
+        "from daskh2.kernels import inner\n" + kernel("inner.value()")
+    )
+    program = [sys.executable, "-Bc", "from daskh2.kernels.outer import value; print(value())"]
+    for number in (1, 22):
+        (package / "inner.py").write_text(kernel(number))
+        assert int(subprocess.check_output(program, cwd=tmp_path)) == number
+
+
 def test_nan_is_none_where_the_command_takes_na():
-    @with_limits
+    @public
     def ldsc(prevalence):
         return prevalence
 

@@ -36,6 +36,11 @@ def comma_list(_context: click.Context, _option: click.Parameter, text: str | No
     return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
 
 
+def is_prefix(option: click.Parameter | None) -> bool:
+    """Whether an option gives the start of files' names, and not a file."""
+    return option is not None and option.metavar == "PREFIX"
+
+
 def command(function: Callable[..., Any]) -> click.Command:
     """Make a command of ``function``, which calls one public function and returns its result.
 
@@ -52,7 +57,7 @@ def command(function: Callable[..., Any]) -> click.Command:
         report: str | None = None,
         **rest: Any,
     ) -> None:
-        for output in filter(None, (json, report, rest.get("out"))):
+        for output in filter(None, (json, report)):
             check_writable(output)
         outputs = {"--json": json, "--report": report, "--out": rest.get("out")}
         if takes_prefix:
@@ -81,7 +86,7 @@ def command(function: Callable[..., Any]) -> click.Command:
             write_report(result, report)
 
     made = click.command(function.__name__.replace("_", "-"))(run)
-    takes_prefix = any(each.name == "out" and each.metavar == "PREFIX" for each in made.params)
+    takes_prefix = any(each.name == "out" and is_prefix(each) for each in made.params)
     made.params += [
         click.Option(["--threads"], type=click.IntRange(1), help="Cores to use. [default: all]"),
         click.Option(["--memory"], metavar="SIZE", help="Such as 8GB. [default: all allowed]"),

@@ -28,7 +28,7 @@ def check_writable(path: StrPath) -> None:
     folder = Path(path).absolute().parent
     while not folder.exists():
         folder = folder.parent
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+    if "://" not in str(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{path} cannot be written: {folder} is not a writable folder.")
 
 

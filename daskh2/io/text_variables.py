@@ -19,6 +19,8 @@ class _Columns(BackendArray):
         self.table, self.shape, self.dtype = table, table.shape[:ndim], np.dtype(object)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        if not isinstance(key, indexing.VectorizedIndexer):
+            return self._read(key.tuple)
         support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
 

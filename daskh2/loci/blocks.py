@@ -15,7 +15,7 @@ from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import Index
 from daskh2.io.table_writer import write_table
 from daskh2.loci.estimators.cuts import cut_blocks
-from daskh2.loci.findings import LocusRecord, analysis
+from daskh2.loci.findings import LocusRecord
 from daskh2.loci.tasks import Locus
 from daskh2.protocols.cohort import Filters
 from daskh2.protocols.ld.ld_matrices import open_ld
@@ -37,7 +37,6 @@ class Block(LocusRecord):
     """The sum of r2, beyond chance, between this block and the one before."""
 
 
-@analysis
 def ld_blocks(
     panel: Genotypes,
     out: StrPath | None = None,

@@ -20,7 +20,7 @@ from daskh2.loci.effects import scale_of, trait_variances
 from daskh2.loci.estimators.agreement import panel_noise
 from daskh2.loci.estimators.conditional import Column, Conditioning
 from daskh2.loci.estimators.susie import standardised
-from daskh2.loci.findings import Findings, Record, analysis
+from daskh2.loci.findings import Findings, Record
 from daskh2.loci.studies import DESCRIBED, SIGNIFICANT, p_values, read_studies, z_at
 from daskh2.messages import log, progress
 from daskh2.protocols.ld.ld_matrices import open_ld
@@ -48,7 +48,6 @@ class JointEffect(Record):
     """The Z scores within the window that disagree with the panel's LD, and were left out."""
 
 
-@analysis
 def cojo(
     sumstats: StrPath,
     panel: Genotypes,

@@ -19,7 +19,7 @@ from daskh2.loci.definitions import LocusInputs, LocusOptions, are_blocks
 from daskh2.loci.effects import single_factors
 from daskh2.loci.estimators import bayes
 from daskh2.loci.estimators.susie import Fit, Settings
-from daskh2.loci.findings import LocusRecord, Record, analysis, saved
+from daskh2.loci.findings import LocusRecord, Record, saved
 from daskh2.loci.mapping import Mapper
 from daskh2.loci.tasks import Failure, Locus
 from daskh2.messages import log
@@ -66,7 +66,6 @@ class Pleiotropy(Record):
     """Between the traits' Z scores, signals apart; shared samples make it differ from 0."""
 
 
-@analysis
 def coloc(
     first: StrPath,
     second: StrPath,
@@ -116,7 +115,6 @@ def coloc(
     return saved(records, out)
 
 
-@analysis
 def pleiotropy(
     first: StrPath,
     second: StrPath,

@@ -1,21 +1,14 @@
 """What an analysis of loci returns, and writes."""
 
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from functools import wraps
-from typing import Any, Literal, ParamSpec, TypeVar, get_args, get_origin
+from typing import Any
 
 import polars as pl
 
-from daskh2.errors import InputError
-from daskh2.io.atomic import StrPath, check_distinct, check_writable
+from daskh2.io.atomic import StrPath
 from daskh2.io.table_writer import write_table
-from daskh2.provenance import recorded
 from daskh2.results import R, Results
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 @dataclass(kw_only=True)
@@ -58,23 +51,3 @@ def saved(records: Iterable[R], out: StrPath | None) -> Results[R]:
         table = pl.DataFrame(rows, infer_schema_length=None)
         write_table(out, table.with_columns(pl.col(pl.String).replace("", None)))
     return results
-
-
-def analysis(function: Callable[P, T]) -> Callable[P, T]:
-    """As `recorded`, for a function whose ``out`` and choices of words are checked before the work."""
-    parameters = inspect.signature(function).parameters
-
-    @wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        given: dict[str, Any] = dict(zip(parameters, args)) | kwargs
-        for name in given.keys() & parameters.keys():
-            kind = parameters[name].annotation
-            if get_origin(kind) is Literal and given[name] not in get_args(kind):
-                flag, words = name.replace("_", "-"), " or ".join(filter(None, get_args(kind)))
-                raise InputError(f"--{flag} is {words}, not '{given[name]}'.")
-        if out := given.pop("out", None):
-            check_writable(out)
-            check_distinct({"--out": out}, given.values())
-        return function(*args, **kwargs)
-
-    return recorded(call)

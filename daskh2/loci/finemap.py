@@ -19,7 +19,7 @@ from daskh2.keywords import split_keywords
 from daskh2.loci.aligned import Aligned, lay_over, split_inputs
 from daskh2.loci.definitions import LocusInputs, LocusOptions, are_blocks
 from daskh2.loci.estimators.susie import Fit, Settings
-from daskh2.loci.findings import Findings, LocusRecord, analysis
+from daskh2.loci.findings import Findings, LocusRecord
 from daskh2.loci.mapping import Mapper
 from daskh2.loci.priors import AnnotationEnrichment, given_log_weights, learn_weights
 from daskh2.loci.studies import DESCRIBED, SIGNIFICANT, Paths, read_studies
@@ -49,7 +49,6 @@ class FineMapped(LocusRecord):
     """The Z scores that disagree with the panel's LD."""
 
 
-@analysis
 def finemap(
     sumstats: Paths,
     panel: Genotypes | Sequence[Genotypes],

@@ -26,7 +26,7 @@ from daskh2.loci.definitions import region_loci
 from daskh2.loci.effects import scale_of
 from daskh2.loci.estimators.gene_tests import SetTests, score_tests
 from daskh2.loci.estimators.scores import NullModel
-from daskh2.loci.findings import analysis, saved
+from daskh2.loci.findings import saved
 from daskh2.loci.genes import GENE_COLUMNS, GeneRecord, split_genes
 from daskh2.loci.tasks import LD, Calls, Failure, Locus, run_loci
 from daskh2.messages import log
@@ -83,7 +83,6 @@ class _Genes:
         return np.where(frequency > 0.5, -density, density)
 
 
-@analysis
 def gene_test(
     genotypes: Genotypes,
     *,

@@ -13,7 +13,7 @@ from daskh2.io.genotypes.formats import Genotypes
 from daskh2.loci.aligned import Inputs, load_aligned
 from daskh2.loci.definitions import flanked
 from daskh2.loci.estimators.imputation import RIDGE, impute_z
-from daskh2.loci.findings import Findings, LocusRecord, Record, analysis
+from daskh2.loci.findings import Findings, LocusRecord, Record
 from daskh2.loci.studies import DESCRIBED
 from daskh2.loci.tasks import LD, Failure, Locus, run_loci
 from daskh2.protocols.ld.ld_source import LDSource
@@ -39,7 +39,6 @@ class Imputation(Record):
         return super().row() | {"disagreeing": len(self.disagreeing)}
 
 
-@analysis
 def impute(
     sumstats: StrPath,
     panel: Genotypes,

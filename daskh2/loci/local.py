@@ -17,7 +17,7 @@ from daskh2.loci.aligned import Aligned, load_aligned
 from daskh2.loci.definitions import LocusInputs, LocusOptions, choose_loci
 from daskh2.loci.estimators import local
 from daskh2.loci.estimators.susie import standardised
-from daskh2.loci.findings import LocusRecord, Record, analysis, saved
+from daskh2.loci.findings import LocusRecord, Record, saved
 from daskh2.loci.studies import Paths, p_values
 from daskh2.loci.tasks import LD, Failure, run_loci
 from daskh2.results import Results
@@ -59,7 +59,6 @@ class LocalTotal(Record):
     se: float
 
 
-@analysis
 def local_h2(
     sumstats: Paths,
     panel: Genotypes,

@@ -19,7 +19,7 @@ from daskh2.io.table_writer import write_table
 from daskh2.io.variants import ALLELES, LOCUS, genome_order, has
 from daskh2.loci.estimators import meta as estimators
 from daskh2.loci.estimators.meta import Studies
-from daskh2.loci.findings import Findings, Record, analysis
+from daskh2.loci.findings import Findings, Record
 from daskh2.loci.meta_overlap import estimated_overlap, given_overlap
 from daskh2.loci.meta_studies import Study, Union, load_studies
 from daskh2.loci.studies import SIGNIFICANT
@@ -50,7 +50,6 @@ class MetaAnalysis(Record):
     shown_by: ClassVar[str] = "daskh2.loci.pair_pages:meta_sections"
 
 
-@analysis
 def meta(
     sumstats: Sequence[StrPath],
     out: StrPath | None = None,

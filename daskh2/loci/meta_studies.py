@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +19,7 @@ from daskh2.io.summary.sumstats import Sumstats
 from daskh2.io.variants import LOCUS, has, with_loci
 from daskh2.loci.studies import DESCRIBED, for_each_file, read_signed
 from daskh2.protocols.summary.munge import provenance
+from daskh2.threads import Pool
 
 _OTHERS, _REPEATS = "the studies before it", "repeats an earlier variant"
 _MOST_READERS = 4
@@ -172,10 +171,10 @@ def _read_ahead(
         rows = np.arange(len(gwas))
         return gwas, Match(rows, rows, rows < 0, {}, [], rows[:0], palindromic)
 
-    with ThreadPoolExecutor(ahead := min(runtime.threads(), _MOST_READERS)) as pool:
-        waiting = [first := pool.submit(copy_context().run, read, 0)]
+    with Pool(ahead := min(runtime.threads(), _MOST_READERS)) as pool:
+        waiting = [first := pool.submit(read, 0)]
         for index in range(1, len(paths)):
-            waiting.append(pool.submit(copy_context().run, read, index))
+            waiting.append(pool.submit(read, index))
             if len(waiting) > ahead:
                 yield waiting.pop(0).result()
         while waiting:

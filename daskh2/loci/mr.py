@@ -18,7 +18,7 @@ from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import LOCUS, has, read_ids, with_loci
 from daskh2.loci.aligned import Inputs, require_room, split_inputs
 from daskh2.loci.estimators.mr import Instruments, Line, steiger
-from daskh2.loci.findings import Findings, Record, analysis
+from daskh2.loci.findings import Findings, Record
 from daskh2.loci.studies import DESCRIBED, SIGNIFICANT, read_studies, z_at
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_matrices import open_ld
@@ -54,7 +54,6 @@ class CausalEffect(Record):
     shown_by: ClassVar[str] = "daskh2.loci.pair_pages:mr_sections"
 
 
-@analysis
 def mr(
     exposure: StrPath,
     outcome: StrPath,

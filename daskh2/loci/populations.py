@@ -15,7 +15,6 @@ from daskh2.io.summary.sumstats import Sumstats, tally
 from daskh2.io.variants import LOCUS
 from daskh2.loci.aligned import require_room
 from daskh2.loci.estimators.populations import partner_sums, regressions
-from daskh2.loci.findings import analysis
 from daskh2.loci.studies import DESCRIBED
 from daskh2.messages import log
 from daskh2.protocols.ld.ld_matrices import open_ld
@@ -28,7 +27,6 @@ from daskh2.reductions.scheduling import compute, task
 from daskh2.results import Results
 
 
-@analysis
 def population_rg(
     sumstats: Sequence[StrPath],
     panel: Sequence[Genotypes],

@@ -16,7 +16,7 @@ from daskh2.io.variants import LOCUS, has
 from daskh2.loci.aligned import Aligned, Inputs, load_aligned
 from daskh2.loci.effects import scale_of
 from daskh2.loci.estimators import expression
-from daskh2.loci.findings import analysis, saved
+from daskh2.loci.findings import saved
 from daskh2.loci.genes import Gene, GeneRecord, placed, split_genes
 from daskh2.loci.studies import SIGNIFICANT, read_signed, z_at
 from daskh2.loci.tasks import LD, Failure, run_loci
@@ -45,7 +45,6 @@ class MediationTest(GeneRecord):
     n_heidi: int = 0
 
 
-@analysis
 def smr(
     sumstats: StrPath,
     eqtl: StrPath,

@@ -16,7 +16,7 @@ from daskh2.io.summary.weights import read_weights
 from daskh2.io.tables import read_table
 from daskh2.loci.aligned import Inputs, load_aligned
 from daskh2.loci.estimators import expression
-from daskh2.loci.findings import analysis, saved
+from daskh2.loci.findings import saved
 from daskh2.loci.genes import GENE_COLUMNS, Gene, GeneRecord, placed, split_genes
 from daskh2.loci.studies import Paths
 from daskh2.loci.tasks import LD, Failure, run_loci
@@ -43,7 +43,6 @@ class ExpressionTest(GeneRecord):
     p_value: float = math.nan
 
 
-@analysis
 def twas(
     sumstats: StrPath,
     weights: Paths,

@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 
 from daskh2.errors import InputError
 from daskh2.io import dataset
-from daskh2.io.atomic import StrPath, check_writable, require_disk
+from daskh2.io.atomic import StrPath, require_disk
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes, source_files
 from daskh2.io.genotypes.pedigree import with_pedigree
 from daskh2.io.genotypes.plink_writer import BedWriter, fileset, plink_writer
@@ -153,7 +153,6 @@ def _check_output(out: StrPath, overwrite: bool, sources: list[str]) -> None:
     if str(out).endswith(others) and ("://" in str(out) or not _is_plink(out)):
         raise InputError(f"{out} cannot be written: give a store (.zarr) or a local .bed file.")
     if "://" not in str(out):
-        check_writable(out)
         for target in (
             path.resolve() for path in (fileset(out) if _is_plink(out) else [Path(out)])
         ):

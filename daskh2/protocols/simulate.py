@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError
 from daskh2.io import dataset
-from daskh2.io.atomic import StrPath, check_writable, one_set
+from daskh2.io.atomic import StrPath, one_set
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.genotypes.plink_writer import fileset
 from daskh2.io.sources import subset
@@ -216,7 +216,6 @@ def _outputs(out: str) -> tuple[str, str]:
 def _check_output(out: str, overwrite: bool) -> None:
     """A real cohort's files have the same names."""
     genotypes, prefix = _outputs(out)
-    check_writable(prefix)
     paths = [*(fileset(genotypes) if genotypes.endswith(".bed") else [Path(genotypes)])]
     for path in (*paths, Path(f"{prefix}.pheno"), Path(f"{prefix}.effects")):
         if path.exists() and not overwrite:

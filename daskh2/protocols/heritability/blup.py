@@ -18,7 +18,7 @@ from scipy.sparse import csr_array
 from daskh2.errors import InputError
 from daskh2.estimators.implicit import ImplicitStack, Probing
 from daskh2.estimators.reml.ascent import Array
-from daskh2.io.atomic import StrPath, atomic, check_distinct, check_writable, trait_stems
+from daskh2.io.atomic import StrPath, atomic, check_distinct, trait_stems
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.table_writer import write_draft
 from daskh2.io.traits.phenotypes import Trait
@@ -96,7 +96,6 @@ def blup(
     One record for each trait, with the polars tables ``breeding_values`` and ``weights``.
     """
     if out is not None:
-        check_writable(out)
         check_distinct({"--out": f"{out}.weights"}, [options.get("weights")])
     check_solver(solver, probes)
     model_options, options = split_model_options(model, options)

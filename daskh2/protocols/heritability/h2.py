@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from daskh2.errors import InputError
 from daskh2.estimators.implicit import Probing
-from daskh2.io.atomic import StrPath, check_writable
+from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.traits.phenotypes import Trait
 from daskh2.io.traits.sample_data import SampleData
@@ -19,11 +19,9 @@ from daskh2.protocols.heritability.relationships import kinship_model, x_apart
 from daskh2.protocols.heritability.solvers.choice import check_solver
 from daskh2.protocols.heritability.study import Study, open_study
 from daskh2.protocols.models import Models, split_model_options
-from daskh2.provenance import recorded
 from daskh2.results import Heritability, Results
 
 
-@recorded
 def h2(
     genotypes: Genotypes,
     pheno: SampleData,
@@ -116,8 +114,6 @@ def h2(
         raise InputError("--ld, --tagging and --sample-prevalence go with --sumstats.")
     _check_choices(names, model, prevalence)
     check_solver(solver, probes)
-    if out is not None:
-        check_writable(out)
     model_options, options = split_model_options(model, options)
     study = open_study(genotypes, pheno, gxe, prevalence, dc, kinship, **options)
 

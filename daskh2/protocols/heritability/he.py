@@ -11,11 +11,9 @@ from daskh2.io.traits.sample_data import SampleData
 from daskh2.protocols.heritability.adjustments import adjust_traits
 from daskh2.protocols.heritability.fits.moments import check_moments, fit_moments
 from daskh2.protocols.heritability.grms import GrmSource, load_study
-from daskh2.provenance import recorded
 from daskh2.results import Heritability, Results
 
 
-@recorded
 def he(
     grm: GrmSource | None = None,
     pheno: SampleData = None,

@@ -8,7 +8,7 @@ import numpy as np
 from daskh2.errors import InputError
 from daskh2.estimators.relatedness import spread_of
 from daskh2.estimators.reml.problem import chi_square_tail
-from daskh2.io.atomic import StrPath, check_writable
+from daskh2.io.atomic import StrPath
 from daskh2.io.relatedness.hsq import write_hsq
 from daskh2.io.samples import SampleList
 from daskh2.io.traits.phenotypes import TraitOptions
@@ -17,11 +17,9 @@ from daskh2.protocols.heritability.adjustments import adjust_traits, average
 from daskh2.protocols.heritability.fits.greml import fit_greml
 from daskh2.protocols.heritability.fits.records import check_scale
 from daskh2.protocols.heritability.grms import GrmSource, load_study
-from daskh2.provenance import recorded
 from daskh2.results import Heritability, Results
 
 
-@recorded
 def reml(
     grm: GrmSource | None = None,
     pheno: SampleData = None,
@@ -80,8 +78,6 @@ def reml(
     -------
     One record for each trait. One whose ``converged`` is false is unusable, and its flags say why.
     """
-    if out is not None:
-        check_writable(out)
     grms, traits = load_study(grm, mgrm, pheno, keep, remove, **options)
     check_scale(traits, prevalence)
     tested = _tested(reml_lrt, len(grms))

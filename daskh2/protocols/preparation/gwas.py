@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from daskh2 import runtime
 from daskh2.io import dataset
-from daskh2.io.atomic import StrPath, atomic, check_writable
+from daskh2.io.atomic import StrPath, atomic
 from daskh2.io.genotypes.formats import Genotypes, open_for_analysis
 from daskh2.io.samples import choose_samples
 from daskh2.io.sources import subset
@@ -24,7 +24,6 @@ from daskh2.keywords import split_keywords
 from daskh2.messages import log, quiet
 from daskh2.protocols.cohort import Cohort, Filters, load_cohort
 from daskh2.protocols.variant_table import VARIANT_BYTES, variant_table
-from daskh2.provenance import recorded
 from daskh2.reductions.association import associate
 from daskh2.results import Results, brief
 
@@ -69,7 +68,6 @@ class Association:
         return {name: getattr(self, name) for name in shown.split()}
 
 
-@recorded
 def gwas(
     genotypes: Genotypes,
     pheno: SampleData,
@@ -96,8 +94,6 @@ def gwas(
         ``mpheno``, ``covar``, ``qcovar``, ``trait_type`` and ``missing_code`` as in `reml`, and the
         filters of `select`.
     """
-    if out is not None:
-        check_writable(out)
     reading, filters = split_keywords(options, TraitOptions)
     ds, traits = analysed_samples(genotypes, pheno, filters, reading)
     cohort = load_cohort(ds, **filters)

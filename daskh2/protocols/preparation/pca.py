@@ -9,7 +9,7 @@ import xarray as xr
 
 from daskh2.errors import InputError
 from daskh2.io import dataset
-from daskh2.io.atomic import StrPath, check_writable
+from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes, open_genotypes
 from daskh2.io.regions import RegionList
 from daskh2.io.relatedness.pca import read_loadings, scores_dataset, with_loadings, write_pca
@@ -59,8 +59,6 @@ def pca(
     """
     if pcs < 1:
         raise InputError(f"--pcs must be at least 1, not {pcs}.")
-    if out is not None:
-        check_writable(out)
     filters.setdefault("maf", LEAST_MAF)
     cohort = load_cohort(genotypes, **filters)
     found = components_of(cohort, independent_variants(cohort, None, r2, exclude_regions), pcs)
@@ -107,12 +105,10 @@ def project(
     -------
     A Dataset with ``sample_pc``, on the scale of the other cohort's.
     """
-    if out is not None:
-        check_writable(out)
-        if Path(f"{out}.loadings").exists():
-            raise InputError(
-                f"{out}.eigenvec belongs to a PCA, and would be lost. Choose another --out."
-            )
+    if out is not None and Path(f"{out}.loadings").exists():
+        raise InputError(
+            f"{out}.eigenvec belongs to a PCA, and would be lost. Choose another --out."
+        )
     variants, columns = read_loadings(loadings)
     ds = dataset.for_analysis(
         open_genotypes(genotypes, allow_absent_chunks=allow_absent_chunks, every_field=False)

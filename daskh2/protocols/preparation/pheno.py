@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from daskh2.errors import InputError, examples
 from daskh2.estimators.outliers import deviations
-from daskh2.io.atomic import StrPath, check_distinct, check_writable
+from daskh2.io.atomic import StrPath
 from daskh2.io.table_writer import write_table
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, load_traits
 from daskh2.io.traits.sample_data import SampleData
 from daskh2.io.traits.standalone import read_standalone
 from daskh2.messages import log, quiet
-from daskh2.provenance import recorded
 from daskh2.results import Histogram, Results, histogram
 from daskh2.threads import in_threads
 
@@ -61,7 +60,6 @@ class Phenotypes(Results[TraitSummary]):
     table: pl.DataFrame
 
 
-@recorded
 def pheno(
     phenotypes: SampleData,
     out: StrPath | None = None,
@@ -93,9 +91,6 @@ def pheno(
         raise InputError(f"transform must be 'log' or 'rank-normal', not '{transform}'.")
     if not outlier_sd > 0:
         raise InputError(f"--outlier-sd must be positive, not {outlier_sd}.")
-    if out is not None:
-        check_writable(out)
-        check_distinct({"--out": out}, [phenotypes, *options.values()])
     samples, joined = read_standalone(phenotypes)
     options["mpheno"] = options.get("mpheno") or "all"
     traits = with_covariates = load_traits(samples, joined, **options)

@@ -27,7 +27,6 @@ from daskh2.protocols.preparation import qc_filters
 from daskh2.protocols.preparation.qc_exclusions import Exclusions, Step, log_funnel
 from daskh2.protocols.preparation.qc_filters import Thresholds
 from daskh2.protocols.preparation.qc_result import QualityControl, check_tables
-from daskh2.provenance import recorded
 from daskh2.reductions.blocks import cached, has_dosages
 from daskh2.reductions.counts import VariantCounts
 from daskh2.reductions.quality import SINGLE_COPY, Columns, People, measure
@@ -40,7 +39,6 @@ _ANCESTRY_MAF = 0.05
 _FEWEST_FOR_ANCESTRY = {"samples": 30, "variants": 200}
 
 
-@recorded
 def qc(
     genotypes: Genotypes,
     out: StrPath | None = None,

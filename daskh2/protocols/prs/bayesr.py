@@ -11,7 +11,7 @@ from daskh2.estimators.liability import liability_factor
 from daskh2.estimators.prs import chains as sampling
 from daskh2.estimators.prs.accuracy import Array, Baseline
 from daskh2.estimators.prs.evidence import Individuals
-from daskh2.io.atomic import StrPath, check_writable
+from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.sources import subset
 from daskh2.io.table_writer import write_table
@@ -28,7 +28,6 @@ from daskh2.protocols.prs.job import facts_of, run_chains
 from daskh2.protocols.prs.records import Fit, ScoreResults
 from daskh2.protocols.prs.testing import PCS, usable_pcs, with_components
 from daskh2.protocols.prs.training import DESCRIBED, expected_heritability, regressed, usual_window
-from daskh2.provenance import recorded
 from daskh2.reductions.blocks import variant_bytes, whole_block
 from daskh2.reductions.products import GenotypeMatrix
 from daskh2.reductions.scheduling import compute
@@ -39,7 +38,6 @@ class BayesROptions(TraitOptions, Filters, ModelOptions, total=False):
     """The keyword arguments of `load_traits`, `select` and `Models`."""
 
 
-@recorded
 def bayesr(
     genotypes: Genotypes,
     pheno: SampleData,
@@ -76,8 +74,6 @@ def bayesr(
     The heritability, with a 95% credible interval, then a record of the fit. ``weights`` holds
     the table.
     """
-    if out is not None:
-        check_writable(out)
     modelling, filters = split_keywords(options, ModelOptions)
     cohort, trait = _study(genotypes, pheno, pcs, filters)
     if prevalence is not None and not trait.binary:

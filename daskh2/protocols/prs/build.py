@@ -8,7 +8,7 @@ import polars as pl
 
 from daskh2.errors import InputError
 from daskh2.estimators.prs.accuracy import Array, Baseline
-from daskh2.io.atomic import StrPath, atomic, check_writable
+from daskh2.io.atomic import StrPath, atomic
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.samples import SampleList, is_listed
 from daskh2.io.summary.ld_store import is_ld_store
@@ -32,7 +32,6 @@ from daskh2.protocols.prs.records import Candidate, Fit, ScoreResults
 from daskh2.protocols.prs.target import Target, score_table
 from daskh2.protocols.prs.testing import Testing, check_testing, testable_traits
 from daskh2.protocols.prs.training import lay_over
-from daskh2.provenance import recorded
 
 LEAST_MAF = 0.01
 
@@ -41,7 +40,6 @@ class PrsOptions(Settings, Reading, Filters, ModelOptions, Testing, total=False)
     """All the further keyword arguments of `prs`."""
 
 
-@recorded
 def prs(
     sumstats: StrPath,
     panel: Genotypes,
@@ -119,8 +117,6 @@ def prs(
     tuned = pheno is not None and method in ("ct", "ldpred2-grid")
     if tune is not None and not tuned:
         raise InputError("--tune needs --pheno, and --method ct or ldpred2-grid.")
-    if out is not None:
-        check_writable(out)
 
     gwas = read_sumstats(sumstats, **reading)
     cohort = None if target is None else Target.open(target, target_keep)

@@ -23,11 +23,9 @@ from daskh2.io.tables import read_table
 from daskh2.io.traits.phenotypes import Trait, TraitOptions, checked, load_traits
 from daskh2.io.traits.sample_data import SampleData, join_table
 from daskh2.protocols.prs.records import Accuracy, ScoreResults
-from daskh2.provenance import recorded
 from daskh2.threads import in_threads
 
 
-@recorded
 def evaluate(
     scores: StrPath | pl.DataFrame,
     pheno: SampleData,

@@ -11,7 +11,6 @@ from daskh2.estimators.liability import check_prevalence
 from daskh2.estimators.prs import planning
 from daskh2.estimators.prs.planning import BOUNDS, Plan, Sample
 from daskh2.estimators.prs.thresholds import THRESHOLDS
-from daskh2.provenance import recorded
 from daskh2.results import Results
 
 INDEPENDENT_VARIANTS = 60_000
@@ -48,7 +47,6 @@ class Architecture:
         return asdict(self)
 
 
-@recorded
 def prs_power(
     *,
     n_training: float,
@@ -100,7 +98,6 @@ def prs_power(
     )
 
 
-@recorded
 def avengeme(
     z: Sequence[float],
     *,

@@ -9,7 +9,7 @@ from typing import Unpack
 import polars as pl
 
 from daskh2.errors import InputError
-from daskh2.io.atomic import StrPath, check_writable
+from daskh2.io.atomic import StrPath
 from daskh2.io.genotypes.formats import Genotypes
 from daskh2.io.samples import SampleList
 from daskh2.io.summary.weights import Weights, WeightSource, read_weights
@@ -19,10 +19,8 @@ from daskh2.protocols.prs.evaluate import accuracies
 from daskh2.protocols.prs.records import ScoreResults
 from daskh2.protocols.prs.target import LEAST_OVERLAP, Target, score_table
 from daskh2.protocols.prs.testing import Testing, check_testing, testable_traits
-from daskh2.provenance import recorded
 
 
-@recorded
 def score(
     genotypes: Genotypes,
     weights: WeightSource | Sequence[WeightSource],
@@ -64,8 +62,6 @@ def score(
     -------
     A record for each score, then one for each score and trait. ``scores`` holds the table.
     """
-    if out is not None:
-        check_writable(out)
     check_testing(pheno, testing)
     sources = [weights] if isinstance(weights, str | os.PathLike | pl.DataFrame) else weights
     if not len(sources):

@@ -36,12 +36,10 @@ from daskh2.protocols.summary.munge import (
     well_measured,
     well_sampled,
 )
-from daskh2.provenance import recorded
 from daskh2.results import Component, Heritability, Results
 from daskh2.threads import meanwhile
 
 
-@recorded
 def ldsc(
     sumstats: StrPath | Sequence[StrPath],
     *,

@@ -6,14 +6,13 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from daskh2.io.atomic import StrPath, check_distinct, check_writable
+from daskh2.io.atomic import StrPath, check_distinct
 from daskh2.io.summary.alleles import allele_codes, is_palindromic, is_snp, match_variants
 from daskh2.io.summary.sumstats import Mask, Reading, Sumstats, read_sumstats
 from daskh2.io.table_writer import write_table
 from daskh2.io.tables import read_table
 from daskh2.io.variants import ALLELES, LOCUS, has, locus_names, take, variants_of
 from daskh2.messages import log
-from daskh2.provenance import recorded
 from daskh2.results import Results
 
 INFO_MIN, MAF_MIN = 0.9, 0.01
@@ -41,7 +40,6 @@ class Munged:
         return {name: getattr(self, name) for name in shown.split()}
 
 
-@recorded
 def munge(
     sumstats: StrPath,
     *,
@@ -70,7 +68,6 @@ def munge(
         How to read the file: see `read_sumstats`.
     """
     path = f"{str(out).removesuffix('.gz').removesuffix('.sumstats')}.sumstats.gz"
-    check_writable(path)
     check_distinct({"--out": path}, [sumstats, merge_alleles])
     listed = None if merge_alleles is None else _read_allele_list(merge_alleles)
     gwas = only_plain_snps(well_measured(read_sumstats(sumstats, **reading), info_min, maf_min))

@@ -25,14 +25,12 @@ from daskh2.protocols.summary.gwas_traits import (
 )
 from daskh2.protocols.summary.munge import INFO_MIN, well_measured, well_sampled
 from daskh2.protocols.summary.tagging_reference import Tagged, load_taggings
-from daskh2.provenance import recorded
 from daskh2.results import Component, Heritability, Results
 from daskh2.threads import meanwhile
 
 _PAIR_BLOCKS = 200
 
 
-@recorded
 def sumher(
     sumstats: StrPath | Sequence[StrPath],
     *,
