@@ -197,7 +197,7 @@ def test_missing_cells_are_counted_and_shift_nothing(save, cell):
         (text_of(PLAIN, **with_cell("p", 150, "<1e-9")), {}, "line 152: '<1e-9' in P"),
         (text_of(PLAIN).replace("rs150\t", "rs150\tx\t"), {}, "line 152: 11 columns"),
         (text_of(PLAIN).replace("rs150\t", ""), {}, "line 152: 9 columns"),
-        (gzip.compress(text_of(PLAIN).encode())[:-99], {}, "truncated"),
+        (gzip.compress(text_of(PLAIN).encode(), mtime=0)[:-99], {}, "truncated"),
         (text_of(PLAIN).split("\n")[0], {}, "no variants"),
         (text_of(PLAIN), {"columns": {"p": "PVAL"}}, "no column PVAL. Its columns are: CHR, SNP"),
         (text_of(PLAIN), {"columns": {"pee": "P"}}, "not a field"),

@@ -46,7 +46,7 @@ def table_of(tmp_path, text, **options):
 
 @pytest.mark.parametrize("form", [*SAVED_AS, "gzip"])
 def test_every_saved_form_reads_like_the_clean_file(tmp_path, form):
-    table = table_of(tmp_path, SAVED_AS.get(form) or gzip.compress(CLEAN.encode()))
+    table = table_of(tmp_path, SAVED_AS.get(form) or gzip.compress(CLEAN.encode(), mtime=0))
     assert table.columns == ["ID", "BETA", "NOTE"]
     assert table.cells["ID"].to_list() == ["007", "10E1", "rs3"]
     np.testing.assert_array_equal(table.numbers(table.require("beta")), [1.5, np.nan, -2e-3])
@@ -108,7 +108,7 @@ def test_blanks_inside_tab_separated_cells_are_kept(tmp_path):
         (CLEAN.replace("y", '"y'), "line 3: a quotation mark is not closed"),
         ("\n\n", "is empty"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-12], "truncated or damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "truncated or damaged"),
     ],
 )
 def test_faults_are_named_with_their_line(tmp_path, text, message):
