@@ -26,7 +26,7 @@ def public(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        signature.bind(*args, **keywords)
+        signature.bind_partial(*args, **keywords)  # refuses too many, or one given twice
         options = _options_of(function.__name__)
         given = {
             name: _checked(name, value, kinds.get(name), options.get(name))
