@@ -26,12 +26,12 @@ def public(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        signature.bind_partial(*args, **keywords)  # refuses too many, or one given twice
         options = _options_of(function.__name__)
         given = {
             name: _checked(name, value, kinds.get(name), options.get(name))
             for name, value in (dict(zip(kinds, args)) | keywords).items()
         }
+        signature.bind(*args, **keywords)  # refuses too many arguments, or one given twice
         if isinstance(out := given.get("out"), str | os.PathLike):
             check_writable(out)
             if not is_prefix(options.get("out")):
