@@ -10,6 +10,7 @@ import argparse
 import multiprocessing
 import os
 import pkgutil
+import re
 import shlex
 import shutil
 import subprocess
@@ -36,6 +37,7 @@ AVX2 = {
     "OPENBLAS_CORETYPE": "Haswell",
 }
 
+MANUAL = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 DASKH2 = [sys.executable, "-m", "daskh2"]
 
 
@@ -96,6 +98,18 @@ def peer_environment() -> dict[str, str]:
     )
 
 
+def published(case: Case, shape: str) -> float | None:
+    """The seconds in the manual: the baseline of a case that has no peer."""
+    column = {"small": "Small", "usual": "Usual", "large": "Ten times", "crowd": "Ten times"}
+    for table in re.findall(r"(?:^\|.*\n)+", MANUAL.read_text(), re.MULTILINE):
+        header, *rows = (re.split(r" *\| *", line) for line in table.splitlines())
+        for cells in (dict(zip(header, row)) for row in rows):
+            if cells.get("Case") == f"`{case.name}`":
+                figure = cells.get(column.get(shape, "Seconds"), "")
+                return float(figure) if re.fullmatch(r"[\d.]+", figure) else None
+    return None
+
+
 def as_python(arguments: list[str]) -> str:
     """The program that calls a command's function with the same options."""
     name, *rest = arguments
@@ -143,7 +157,17 @@ def run_case(
     if case.baseline and (shape == "usual" or case.shapes == (shape,)):
         name, recorded = case.baseline
         return [*row, f"{name} (recorded)", f"{recorded:.1f}", f"{recorded / seconds:.1f}"]
+    if earlier := published(case, shape):
+        return [*row, "ourselves (published)", f"{earlier:.1f}", f"{earlier / seconds:.1f}"]
     return row
+
+
+def catalogue() -> tuple[list[Case], dict[str, Recipe]]:
+    """Every case, and how to make every input."""
+    names = (each.name for each in pkgutil.iter_modules(benchmarks.__path__))
+    modules = [vars(import_module(f"benchmarks.{name}")) for name in names]
+    cases = [case for each in modules for case in each.get("CASES", [])]
+    return cases, {name: it for each in modules for name, it in each.get("INPUTS", {}).items()}
 
 
 def main() -> None:
@@ -163,14 +187,7 @@ def main() -> None:
     parser.add_argument("--python", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
 
-    modules = [
-        import_module(f"benchmarks.{each.name}")
-        for each in pkgutil.iter_modules(benchmarks.__path__)
-    ]
-    recipes = {
-        name: recipe for each in modules for name, recipe in getattr(each, "INPUTS", {}).items()
-    }
-    cases = [case for each in modules for case in getattr(each, "CASES", [])]
+    cases, recipes = catalogue()
     print("case\tshape\tseconds\tpeak_gb\tpython_seconds\tpeer\tpeer_seconds\tratio")
     failed = False
     for shape in options.shape or ["usual"]:

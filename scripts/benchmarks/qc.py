@@ -23,7 +23,7 @@ INPUTS = {"raw_traits": _raw_traits}
 CASES = [
     Case(
         "qc-statistics",
-        "qc {genotypes} --ancestry-sd 0",
+        "qc {genotypes} --ancestry-sd 0 --mind 1 --geno 1",
         peer="plink2 {plink_input} --missing --freq --hardy --het --threads {threads} --out {out}",
     ),
     Case("qc", "qc {genotypes} --out {out}.zarr"),
