@@ -18,6 +18,7 @@ from daskh2.io.genotypes.imputation import QUALITY
 from daskh2.io.samples import SampleList, Samples, choose_samples, drop, withdrawn
 from daskh2.io.sources import subset
 from daskh2.io.variants import read_ids
+from daskh2.keywords import check_keywords
 from daskh2.messages import log
 from daskh2.protocols.species import identify_chromosomes
 from daskh2.reductions.blocks import cached, has_dosages
@@ -98,7 +99,7 @@ def select(genotypes: Genotypes, **filters: Unpack[Filters]) -> xr.Dataset:
     allow_absent_chunks
         See `open_genotypes`.
     """
-    check_filters(filters)
+    check_keywords(filters, Filters)
     ds = open_genotypes(genotypes, allow_absent_chunks=filters.get("allow_absent_chunks", False))
     _, variants, samples = _load(ds, filters)
     return subset(ds, variants=variants, samples=samples)
@@ -120,7 +121,7 @@ def fingerprint(cohort: Cohort) -> list[Any]:
 
 def filtered(ds: xr.Dataset, filters: Filters) -> xr.Dataset:
     """``ds`` after the filters that are given, and no others."""
-    check_filters(filters)
+    check_keywords(filters, Filters)
     given = {name for name, value in filters.items() if value is not None}
     quick, source = dataset.for_analysis(ds), dataset.source_of(ds)
     samples, _ = choose_samples(dataset.samples(ds), filters.get("keep"), filters.get("remove"))
@@ -139,13 +140,8 @@ def filtered(ds: xr.Dataset, filters: Filters) -> xr.Dataset:
     return subset(ds, variants=variants, samples=samples)
 
 
-def check_filters(filters: Filters) -> None:
-    if unknown := filters.keys() - Filters.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {examples(sorted(unknown))}")
-
-
 def _open(genotypes: Genotypes, filters: Filters) -> xr.Dataset:
-    check_filters(filters)
+    check_keywords(filters, Filters)
     return open_for_analysis(genotypes, filters)
 
 

@@ -5,7 +5,6 @@ once, after which a product costs n^2.
 """
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
@@ -21,6 +20,7 @@ from daskh2.model import Model
 from daskh2.reductions.counts import VariantCounts
 from daskh2.reductions.grm import grm_bands
 from daskh2.reductions.products import GenotypeMatrix
+from daskh2.threads import Pool
 
 _FORMED_SAMPLES, _FORMED_VARIANTS = 9000, 20_000
 """Forming K pays while n (1 + so many variants / M) is under so many samples."""
@@ -44,7 +44,7 @@ def relating(
     size, weights = ds.sizes["samples"], standardising_weights(counts)
     pays = size > _FEW_SAMPLES and size * (1 + _FORMED_VARIANTS / len(weights)) < _FORMED_SAMPLES
     # Between products BLAS has little to do, and its idle threads would spin on the cores.
-    with threadpool_limits(1), ThreadPoolExecutor(runtime.threads()) as pool:
+    with threadpool_limits(1), Pool(runtime.threads()) as pool:
         if not pays or runtime.spare_memory(2 * held + 8 * size**2) < 0:
             mean = 2 * counts.frequency
             yield GenotypeMatrix(ds, mean, weights, columns=columns, reused=True, held=held).relate

@@ -20,6 +20,7 @@ from daskh2.io.samples import Samples
 from daskh2.io.sources import subset
 from daskh2.io.traits.phenotypes import load_traits
 from daskh2.io.traits.sample_data import SampleData, join_table
+from daskh2.keywords import check_keywords
 from daskh2.messages import log, quiet
 from daskh2.protocols import cohort
 from daskh2.protocols.cohort import Filters
@@ -94,7 +95,7 @@ def qc(
         is 0.3 by default.
     """
     limits = Thresholds(mind, het_sd, sex_check, mendel, ancestry_sd, geno, hwe, missing_p)
-    cohort.check_filters(filters)
+    check_keywords(filters, Filters)
     with ExitStack() as stack:
         if out is None:
             ds = open_genotypes(
